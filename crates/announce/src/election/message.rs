@@ -1,0 +1,73 @@
+//! The datagram that machines exchange: a version byte, the message in postcard's form, and an HMAC-SHA256 of both.
+//!
+//! Machines of two releases talk during an upgrade. A reader ignores bytes after the fields that it knows, so new
+//! ones go at the end.
+
+use std::net::IpAddr;
+
+use aws_lc_rs::hmac;
+use serde::{Deserialize, Serialize};
+
+const VERSION: u8 = 1;
+const TAG_LENGTH: usize = 32;
+/// Keeps a datagram of IPv6 addresses and the longest name within IPv6's least MTU.
+pub(super) const ADDRESSES_A_PAGE: usize = 48;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Message {
+    pub from: String,
+    pub stamp: Stamp,
+    /// Rises with each message of a run.
+    pub sequence: u64,
+    /// The last stamp heard from the receiver. It proves that the message is recent with no shared clock, so a
+    /// recording can't keep a dead machine alive.
+    pub echo: Option<Stamp>,
+    /// The sender could take an orphan.
+    pub standing_by: bool,
+    /// Of all the addresses that the sender holds.
+    pub digest: u64,
+    /// The sender's copy of what the receiver holds doesn't match the receiver's digest.
+    pub wants_pages: bool,
+    pub page: Option<Page>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Stamp {
+    /// Random for each start of a process.
+    pub run: u64,
+    /// Since that start.
+    pub millis: u64,
+}
+
+/// "From here up to there, I hold exactly these." Pages need no reassembly, and repeating one does no harm.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Page {
+    pub from: Option<IpAddr>,
+    pub before: Option<IpAddr>,
+    pub held: Vec<IpAddr>,
+}
+
+impl Page {
+    pub fn covers(&self, ip: IpAddr) -> bool {
+        self.from.is_none_or(|from| from <= ip) && self.before.is_none_or(|before| ip < before)
+    }
+}
+
+pub(super) fn key(secret: &[u8]) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, secret)
+}
+
+impl Message {
+    pub fn seal(&self, key: &hmac::Key) -> Option<Vec<u8>> {
+        let mut datagram = postcard::to_extend(self, vec![VERSION]).ok()?;
+        datagram.extend_from_slice(hmac::sign(key, &datagram).as_ref());
+        Some(datagram)
+    }
+
+    /// Nothing is parsed before it is known to come from a holder of the key.
+    pub fn open(datagram: &[u8], key: &hmac::Key) -> Option<Self> {
+        let (signed, tag) = datagram.split_last_chunk::<TAG_LENGTH>()?;
+        hmac::verify(key, signed, tag).ok()?;
+        postcard::from_bytes(signed.strip_prefix(&[VERSION])?).ok()
+    }
+}

@@ -1,0 +1,85 @@
+//! This machine's network interfaces.
+
+use std::net::IpAddr;
+
+use futures_util::TryStreamExt;
+use ipnet::IpNet;
+use rtnetlink::Handle;
+use rtnetlink::packet_route::address::AddressAttribute;
+use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags};
+
+pub(crate) type Mac = [u8; 6];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Interface {
+    pub index: u32,
+    pub name: String,
+    /// `None` where it has no neighbours to answer, as on loopback or a tunnel.
+    pub mac: Option<Mac>,
+    pub has_carrier: bool,
+    pub networks: Vec<IpNet>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Interfaces(Vec<Interface>);
+
+impl Interfaces {
+    pub async fn read(netlink: &Handle) -> Result<Self, rtnetlink::Error> {
+        let mut interfaces = Vec::new();
+        let mut links = netlink.link().get().execute();
+        while let Some(link) = links.try_next().await? {
+            let flags = link.header.flags;
+            let has_carrier = flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
+            let mut interface = Interface { index: link.header.index, name: String::new(), mac: None, has_carrier, networks: Vec::new() };
+            for attribute in link.attributes {
+                match attribute {
+                    LinkAttribute::IfName(name) => interface.name = name,
+                    LinkAttribute::Address(mac) if !flags.intersects(LinkFlags::Loopback | LinkFlags::Noarp) => {
+                        interface.mac = mac.try_into().ok();
+                    }
+                    _ => {}
+                }
+            }
+            interfaces.push(interface);
+        }
+        let mut addresses = netlink.address().get().execute();
+        while let Some(address) = addresses.try_next().await? {
+            // On a point-to-point link the first is the peer's, and the local one follows it.
+            let ip = address.attributes.iter().rev().find_map(|attribute| match attribute {
+                AddressAttribute::Address(ip) | AddressAttribute::Local(ip) => Some(*ip),
+                _ => None,
+            });
+            if let Some(interface) = interfaces.iter_mut().find(|interface| interface.index == address.header.index) {
+                interface.networks.extend(ip.and_then(|ip| IpNet::new(ip, address.header.prefix_len).ok()));
+            }
+        }
+        Ok(Self(interfaces))
+    }
+
+    pub fn has_address(&self, ip: IpAddr) -> bool {
+        self.0.iter().flat_map(|interface| &interface.networks).any(|network| network.addr() == ip)
+    }
+
+    /// Where to announce `ip`: on the pool's interface, else on the one with the closest subnet, else on the
+    /// machine's fallback.
+    pub fn for_address(&self, ip: IpAddr, named: Option<&str>, fallback: Option<&str>) -> Result<&Interface, String> {
+        let by_name = |name: &str| {
+            self.0.iter().find(|interface| interface.name == name).ok_or_else(|| format!("there is no interface {name}"))
+        };
+        let closeness = |interface: &Interface| {
+            interface.networks.iter().filter(|network| network.contains(&ip)).map(IpNet::prefix_len).max()
+        };
+        let closest = self.0.iter().filter(|interface| interface.mac.is_some() && closeness(interface).is_some()).max_by_key(|interface| closeness(interface));
+        match (named, closest, fallback) {
+            (Some(name), ..) | (None, None, Some(name)) => by_name(name),
+            (None, Some(interface), _) => Ok(interface),
+            (None, None, None) => Err(format!("no interface has a subnet that holds {ip}; name one in the pool's spec.interface, or with --interface")),
+        }
+    }
+
+    /// An IPv4 address of this machine, from which its own programs can reach `ip`.
+    pub fn source_for(&self, ip: IpAddr) -> Option<IpAddr> {
+        let networks = self.0.iter().flat_map(|interface| &interface.networks).filter(|network| network.addr().is_ipv4());
+        networks.min_by_key(|network| (!network.contains(&ip), network.addr().is_loopback())).map(IpNet::addr)
+    }
+}

@@ -1,0 +1,15 @@
+//! Who holds each address, and telling the network.
+//!
+//! An address is never put on an interface, where the kernel would go on answering for it after this process froze
+//! or died. Every machine receives it through a local route, and only its holder answers ARP and NDP.
+
+mod announcer;
+mod election;
+mod interfaces;
+mod layer2;
+mod routes;
+mod task;
+
+pub use announcer::{AddressState, Announcer, Listening, Offer, Options, Report};
+pub use election::Peers;
+pub use routes::remove_routes;

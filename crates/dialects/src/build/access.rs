@@ -1,0 +1,34 @@
+use ipnet::IpNet;
+use loadline_model::{Access, Diagnostic, Service, parse_network, quoted};
+
+use crate::row::Setting;
+use crate::settings::Settings;
+
+const RANGES_FIELD: &str = "spec.loadBalancerSourceRanges";
+const RANGES_KEY: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+
+pub(super) fn access(service: &Service, settings: &mut Settings) -> Access {
+    Access {
+        source_ranges: source_ranges(service, settings),
+        security_groups: settings.stated(Setting::SecurityGroups, None),
+    }
+}
+
+/// Kubernetes' rule: the field wins over the annotation, and one bad entry fails the list.
+fn source_ranges(service: &Service, settings: &mut Settings) -> Option<Vec<IpNet>> {
+    let annotation = service.annotations.get(RANGES_KEY).filter(|text| !text.trim().is_empty());
+    let (key, entries): (&str, Vec<&str>) = if service.source_ranges.is_empty() {
+        (RANGES_KEY, annotation?.split(',').collect())
+    } else {
+        if annotation.is_some() {
+            let message = format!("{RANGES_KEY} has no effect: {RANGES_FIELD} overrides it");
+            settings.report(Diagnostic::warning("unused_key", RANGES_KEY, message));
+        }
+        (RANGES_FIELD, service.source_ranges.iter().map(String::as_str).collect())
+    };
+    if let Some(bad) = entries.iter().find(|entry| parse_network(entry).is_none()) {
+        let message = format!("{key} holds {}, but each entry must be a CIDR such as 192.0.2.0/24", quoted(bad));
+        settings.report(Diagnostic::error("invalid_cidr", key, message));
+    }
+    Some(entries.into_iter().filter_map(parse_network).collect())
+}

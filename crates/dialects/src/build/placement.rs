@@ -1,0 +1,63 @@
+use std::net::IpAddr;
+
+use loadline_model::{AddressWish, Diagnostic, DualStack, Family, Placement, Scope, Service, Stated, quoted};
+
+use crate::row::Setting;
+use crate::settings::Settings;
+
+const IP_FIELD: &str = "spec.loadBalancerIP";
+
+pub(super) fn placement(service: &Service, settings: &mut Settings) -> Option<Placement> {
+    let fixed = fixed_addresses(service, settings);
+    let families = families(service, &fixed);
+    for Stated { key, value } in fixed.iter().filter(|fixed| !families.contains(&Family::of(fixed.value))) {
+        let message = format!(
+            "{key} asks for {value}, but the Service has no {}; set spec.ipFamilies or spec.ipFamilyPolicy",
+            Family::of(*value)
+        );
+        settings.report(Diagnostic::error("family_mismatch", key, message));
+    }
+    let wish = |(index, &family): (usize, &Family)| {
+        let fixed = fixed.iter().find(|fixed| Family::of(fixed.value) == family).cloned();
+        let required = index == 0 || fixed.is_some() || service.dual_stack != Some(DualStack::Prefer);
+        AddressWish { family, fixed, required }
+    };
+    Some(Placement {
+        scope_stated: settings.stated::<Scope>(Setting::Scope, None).is_some(),
+        scope: settings.get(Setting::Scope, None)?,
+        pool: settings.stated(Setting::Pool, None),
+        addresses: families.iter().enumerate().map(wish).collect(),
+    })
+}
+
+fn fixed_addresses(service: &Service, settings: &mut Settings) -> Vec<Stated<IpAddr>> {
+    let mut fixed: Vec<Stated<IpAddr>> = match settings.stated::<Vec<IpAddr>>(Setting::Addresses, None) {
+        Some(Stated { key, value }) => value.into_iter().map(|value| Stated { key: key.clone(), value }).collect(),
+        None => Vec::new(),
+    };
+    let Some(text) = &service.load_balancer_ip else { return fixed };
+    let Ok(value) = text.trim().parse::<IpAddr>() else {
+        let message = format!("{IP_FIELD} is {}, but must be one IP address", quoted(text));
+        settings.report(Diagnostic::error("invalid_address", IP_FIELD, message));
+        return fixed;
+    };
+    match fixed.iter().find(|other| Family::of(other.value) == Family::of(value)) {
+        Some(other) if other.value != value => {
+            let message = format!("{IP_FIELD} is {value}, but {} asks for {}; remove one", other.key, other.value);
+            settings.report(Diagnostic::error("conflicting_keys", IP_FIELD, message));
+        }
+        Some(_) => {}
+        None => fixed.push(Stated { key: IP_FIELD.into(), value }),
+    }
+    fixed
+}
+
+/// An API server fills in `spec.ipFamilies`. A manifest in a folder may leave it to the addresses that it names.
+fn families(service: &Service, fixed: &[Stated<IpAddr>]) -> Vec<Family> {
+    let mut families = service.families.clone();
+    if families.is_empty() {
+        families.extend(fixed.iter().map(|fixed| Family::of(fixed.value)));
+    }
+    let first = families.first().copied().unwrap_or(Family::IPv4);
+    if families.len() > 1 || service.dual_stack.is_some() { vec![first, first.other()] } else { vec![first] }
+}

@@ -1,0 +1,95 @@
+use loadline_model::Service;
+
+use crate::row::{Row, Setting};
+use crate::tables::{native, private_words};
+
+/// One provider's way to say things.
+#[derive(Debug)]
+pub struct Dialect {
+    pub name: &'static str,
+    pub classes: &'static [&'static str],
+    /// The current prefix, then older ones.
+    pub prefixes: &'static [&'static str],
+    /// Empty for a dialect that is recognised but not read. Its Services are rejected, since serving one without
+    /// its keys could expose what they protect.
+    pub rows: &'static [Row],
+}
+
+pub(crate) static NATIVE: Dialect =
+    Dialect { name: "native", classes: &["loadline.io/lb"], prefixes: &["loadline.io/"], rows: native::ROWS };
+
+/// Keys from clouds that have no dialect. They are whole keys, and never decide a Service's dialect.
+pub(crate) static PRIVATE_WORDS: Dialect =
+    Dialect { name: "other-clouds", classes: &[], prefixes: &[], rows: private_words::ROWS };
+
+const fn unread(name: &'static str, classes: &'static [&'static str], prefixes: &'static [&'static str]) -> Dialect {
+    Dialect { name, classes, prefixes, rows: &[] }
+}
+
+pub static DIALECTS: &[&Dialect] = &[
+    &NATIVE,
+    &unread("managed", &[], &["service.beta.kubernetes.io/managed-loadbalancer-"]),
+    &unread(
+        "kakao",
+        &["loadbalancer.kakaocloud.com/nlb", "loadbalancer.kakaocloud.com/alb"],
+        &["loadbalancer.kakaocloud.com/", "loadbalancer.ke.kakaocloud.com/", "loadbalancer.ike.kakaoicloud.com/"],
+    ),
+    &unread(
+        "alibaba",
+        &["alibabacloud.com/nlb"],
+        &["service.beta.kubernetes.io/alibaba-cloud-loadbalancer-", "service.beta.kubernetes.io/alicloud-loadbalancer-"],
+    ),
+    &unread(
+        "volcengine",
+        &["volcengine.com/nlb", "volcengine.com/clb"],
+        &["service.beta.kubernetes.io/volcengine-loadbalancer-"],
+    ),
+    &unread("aws", &["service.k8s.aws/nlb"], &["service.beta.kubernetes.io/aws-load-balancer-"]),
+    &unread("kubelb", &["kubelb"], &[]),
+    &PRIVATE_WORDS,
+];
+
+impl Dialect {
+    pub(crate) fn of_class(class: &str) -> Option<&'static Self> {
+        DIALECTS.iter().copied().find(|dialect| dialect.classes.contains(&class))
+    }
+
+    /// The class decides. With no class the keys decide, and with no keys it is native.
+    pub(crate) fn of(service: &Service) -> &'static Self {
+        let has_key = |dialect: &&Self| {
+            let mut written = service.annotations.iter().filter(|(_, text)| !text.trim().is_empty());
+            !dialect.is_native() && written.any(|(key, _)| dialect.strip_prefix(key).is_some())
+        };
+        let by_keys = || DIALECTS.iter().copied().find(has_key);
+        service.class.as_deref().map_or_else(by_keys, Self::of_class).unwrap_or(&NATIVE)
+    }
+
+    pub(crate) fn is_native(&self) -> bool {
+        self.name == NATIVE.name
+    }
+
+    pub(crate) fn strip_prefix<'a>(&self, key: &'a str) -> Option<&'a str> {
+        self.prefixes.iter().find_map(|prefix| key.strip_prefix(prefix))
+    }
+
+    pub(crate) fn key(&self, row: &Row) -> String {
+        format!("{}{}", self.prefixes.first().unwrap_or(&""), row.name)
+    }
+
+    pub(crate) fn row(&self, name: &str) -> Option<&'static Row> {
+        self.rows.iter().find(|row| row.name == name)
+    }
+
+    pub(crate) fn default_row(&self, setting: Setting) -> Option<&'static Row> {
+        self.rows.iter().find(|row| row.setting == setting && row.default.is_some())
+    }
+}
+
+/// Splits `port-443-idle-timeout` into the port and the name.
+pub(crate) fn split_port(name: &str) -> (Option<u16>, &str) {
+    let split = name.strip_prefix("port-").and_then(|rest| rest.split_once('-'));
+    match split.and_then(|(port, name)| Some((port.parse().ok()?, name))) {
+        Some((port, name)) => (Some(port), name),
+        None => (None, name),
+    }
+}

@@ -1,0 +1,81 @@
+//! The rows as text for people: `loadline explain`, suggestions and the reference pages.
+
+use std::fmt::Write;
+
+use loadline_model::shortened;
+
+use crate::dialect::{DIALECTS, Dialect, NATIVE, split_port};
+use crate::row::Row;
+
+#[derive(Debug)]
+pub struct Explanation {
+    pub key: String,
+    pub dialect: &'static str,
+    pub values: String,
+    /// The key's form for one port, if it has one.
+    pub per_port: Option<String>,
+    pub row: &'static Row,
+}
+
+impl Explanation {
+    fn new(dialect: &'static Dialect, row: &'static Row) -> Self {
+        let per_port = dialect.prefixes.first().filter(|_| row.per_port).map(|prefix| format!("{prefix}port-N-{}", row.name));
+        Self { key: dialect.key(row), dialect: dialect.name, values: row.grammar.describe(), per_port, row }
+    }
+
+    /// The row's sentence, and its condition.
+    pub fn behaviour(&self) -> String {
+        match self.row.only {
+            Some(condition) => format!("{} Applies only {condition}.", self.row.doc),
+            None => self.row.doc.into(),
+        }
+    }
+}
+
+/// Every key of every dialect.
+pub fn explanations() -> impl Iterator<Item = Explanation> {
+    DIALECTS.iter().flat_map(|dialect| dialect.rows.iter().map(|row| Explanation::new(dialect, row)))
+}
+
+/// Takes a whole key, its form for one port, or a name without its prefix.
+pub fn explain(key: &str) -> Option<Explanation> {
+    DIALECTS.iter().find_map(|dialect| {
+        let (port, name) = split_port(dialect.strip_prefix(key).unwrap_or(key));
+        let row = dialect.row(name).filter(|row| port.is_none() || row.per_port)?;
+        Some(Explanation::new(dialect, row))
+    })
+}
+
+/// The real key that is most like `key`, from the same dialect if its prefix is known.
+pub fn nearest_key(key: &str) -> String {
+    let owner = DIALECTS.iter().filter(|dialect| !dialect.rows.is_empty()).find_map(|dialect| Some((*dialect, dialect.strip_prefix(key)?)));
+    let (dialect, name) = owner.unwrap_or((&NATIVE, key.rsplit('/').next().unwrap_or(key)));
+    let name = shortened(split_port(name).1, 64);
+    let likeness = |row: &Row| strsim::normalized_damerau_levenshtein(&name, row.name) + strsim::sorensen_dice(&name, row.name);
+    let nearest = dialect.rows.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
+    nearest.map(|row| dialect.key(row)).unwrap_or_default()
+}
+
+/// A dialect's table of keys, in Markdown.
+pub fn reference_page(dialect: &'static Dialect) -> String {
+    let mut page = format!("# Keys: {}\n\n<!-- Generated from the dialect's rows; see CONTRIBUTING.md. -->\n\n", dialect.name);
+    if let Some(prefix) = dialect.prefixes.first() {
+        let _ = write!(
+            page,
+            "Each key is an annotation on the Service, after the prefix `{prefix}`. Where a key has a form for one \
+             port, `{prefix}port-N-KEY` overrides it for port N. "
+        );
+    }
+    page.push_str(
+        "An edit applies at once, an empty or removed key returns to its default, and a bad value rejects the whole \
+         edit.\n\n| Key | Values | Default | One port | Example | Behaviour |\n|---|---|---|---|---|---|\n",
+    );
+    for row in dialect.rows {
+        let explanation = Explanation::new(dialect, row);
+        let default = row.default.map(|default| format!("`{default}`")).unwrap_or_default();
+        let per_port = if row.per_port { "yes" } else { "" };
+        let (values, behaviour) = (&explanation.values, explanation.behaviour());
+        let _ = writeln!(page, "| `{}` | {values} | {default} | {per_port} | `{}` | {behaviour} |", row.name, row.example);
+    }
+    page
+}

@@ -1,0 +1,4 @@
+//! The rows of each dialect.
+
+pub(crate) mod native;
+pub(crate) mod private_words;

@@ -1,0 +1,26 @@
+//! How other clouds say "private". To ignore one of these would expose a Service.
+
+use loadline_model::Scope;
+
+use crate::grammar::Grammar::Words;
+use crate::grammar::Word;
+use crate::row::{Row, Setting};
+
+const FLAG: &[(&str, Word)] = &[("true", Word::Scope(Scope::Private)), ("false", Word::Scope(Scope::Public))];
+const TYPE: &[(&str, Word)] = &[("Internal", Word::Scope(Scope::Private)), ("External", Word::Scope(Scope::Public))];
+
+const fn word(key: &'static str, words: &'static [(&'static str, Word)], doc: &'static str) -> Row {
+    Row::new(key, Words(words), Setting::Scope).example(words[0].0).doc(doc)
+}
+
+pub(crate) const ROWS: &[Row] = &[
+    word("service.beta.kubernetes.io/azure-load-balancer-internal", FLAG, "Azure's way to ask for a private address."),
+    word("cloud.google.com/load-balancer-type", TYPE, "Google's older way to ask for a private address."),
+    word("networking.gke.io/load-balancer-type", TYPE, "Google's way to ask for a private address."),
+    word(
+        "service.beta.kubernetes.io/openstack-internal-load-balancer",
+        FLAG,
+        "OpenStack's way to ask for a private address.",
+    ),
+    word("service.beta.kubernetes.io/oci-load-balancer-internal", FLAG, "Oracle's way to ask for a private address."),
+];

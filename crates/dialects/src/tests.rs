@@ -1,0 +1,151 @@
+use loadline_model::{Check, DualStack, Family, Protocol, Scope, Seconds, ServicePort, Severity};
+
+use super::*;
+
+fn service(ports: &[(u16, Protocol)], annotations: &[(&str, &str)]) -> Service {
+    let port = |&(port, protocol): &(u16, Protocol)| ServicePort { name: format!("p{port}"), protocol, port, node_port: None };
+    let annotation = |&(key, text): &(&str, &str)| {
+        (if key.contains('/') { key.into() } else { format!("loadline.io/{key}") }, text.to_owned())
+    };
+    Service {
+        is_load_balancer: true,
+        ports: ports.iter().map(port).collect(),
+        annotations: annotations.iter().map(annotation).collect(),
+        ..Service::default()
+    }
+}
+
+fn tcp(annotations: &[(&str, &str)]) -> Service {
+    service(&[(80, Protocol::Tcp), (443, Protocol::Tcp)], annotations)
+}
+
+#[track_caller]
+fn the_diagnostic(service: &Service, severity: Severity, code: &str) -> String {
+    let reading = read(service);
+    let [diagnostic] = &reading.diagnostics[..] else { panic!("expected one: {:#?}", reading.diagnostics) };
+    assert_eq!((diagnostic.severity, diagnostic.code.as_str()), (severity, code), "{diagnostic}");
+    assert_eq!(reading.intent.is_none(), severity == Severity::Error);
+    diagnostic.message.clone()
+}
+
+#[test]
+fn every_row_has_a_sentence_and_an_example_and_default_that_parse() {
+    for Explanation { key, row, .. } in explanations() {
+        assert!(row.doc.ends_with('.'), "{key}");
+        for text in row.default.into_iter().chain([row.example]) {
+            assert!(row.grammar.parse(text).is_ok(), "{key}: {text}");
+        }
+    }
+}
+
+#[test]
+fn every_native_key_rejects_a_bad_value_by_name() {
+    let bad = format!("a b\n{}", "x".repeat(2000));
+    for Explanation { key, .. } in explanations().filter(|explanation| explanation.dialect == "native") {
+        let message = the_diagnostic(&tcp(&[(&key, &bad)]), Severity::Error, "invalid_annotation_value");
+        assert!(message.starts_with(&key) && message.len() < 300 && !message.contains('\n'), "{message}");
+    }
+}
+
+#[test]
+fn a_plain_service_is_accepted_with_the_native_defaults() {
+    let reading = read(&service(&[(53, Protocol::Udp), (53, Protocol::Tcp)], &[]));
+    assert_eq!((reading.dialect, &reading.diagnostics[..]), ("native", &[][..]));
+    let intent = reading.intent.unwrap();
+    assert_eq!(intent.placement.scope, Scope::Public);
+    let checks: Vec<_> = intent.listeners.into_iter().map(|listener| listener.policy.probe.map(|probe| probe.check)).collect();
+    assert_eq!(checks, [Some(Check::Tcp), None]);
+}
+
+#[test]
+fn a_ports_own_key_beats_the_general_one() {
+    let intent = read(&tcp(&[("idle-timeout", "30"), ("port-443-idle-timeout", " 90\n")])).intent.unwrap();
+    assert_eq!(intent.listeners.iter().map(|listener| listener.idle_timeout).collect::<Vec<_>>(), [Seconds(30), Seconds(90)]);
+}
+
+#[test]
+fn a_number_out_of_range_gets_the_range() {
+    let message = the_diagnostic(&tcp(&[("connect-timeout", "76")]), Severity::Error, "out_of_range");
+    assert_eq!(message, "loadline.io/connect-timeout is \"76\", but must be 1 to 75 seconds");
+}
+
+#[test]
+fn an_empty_value_is_unset_and_template_debris_is_named() {
+    assert_eq!(read(&tcp(&[("scope", " ")])).diagnostics, []);
+    for debris in ["<nil>", "${POOL}"] {
+        the_diagnostic(&tcp(&[("pool", debris)]), Severity::Error, "unrendered_template");
+    }
+}
+
+#[test]
+fn a_misspelt_key_gets_the_nearest_real_one() {
+    let message = the_diagnostic(&tcp(&[("idel-timeout", "9")]), Severity::Warning, "unknown_key");
+    assert!(message.ends_with("loadline.io/idle-timeout"), "{message}");
+    the_diagnostic(&tcp(&[("port-80-scope", "private")]), Severity::Warning, "unknown_key");
+}
+
+#[test]
+fn a_key_that_changes_nothing_says_why() {
+    let unused = |service| the_diagnostic(&service, Severity::Warning, "unused_key");
+    assert!(unused(tcp(&[("probe-path", "/up")])).contains("only with an http probe"));
+    assert!(unused(tcp(&[("port-81-idle-timeout", "9")])).contains("no port 81"));
+    assert!(unused(tcp(&[("probe", "udp")])).contains("on a TCP port"));
+    assert!(unused(service(&[(53, Protocol::Udp)], &[("proxy-protocol", "v2")])).contains("only to TCP ports"));
+    let overridden = service(&[(80, Protocol::Tcp)], &[("idle-timeout", "9"), ("port-80-idle-timeout", "8")]);
+    assert!(unused(overridden).contains("port-80-idle-timeout overrides it"));
+}
+
+#[test]
+fn other_clouds_words_for_private_are_honoured_while_they_agree() {
+    let gke = ("networking.gke.io/load-balancer-type", "Internal");
+    let azure = "service.beta.kubernetes.io/azure-load-balancer-internal";
+    let reading = read(&tcp(&[gke, (azure, "true")]));
+    assert_eq!((reading.intent.unwrap().placement.scope, reading.diagnostics), (Scope::Private, vec![]));
+    let message = the_diagnostic(&tcp(&[gke, (azure, "false")]), Severity::Error, "conflicting_keys");
+    assert!(message.contains(azure) && message.contains(gke.0));
+    assert_eq!(read(&tcp(&[gke, ("scope", "public")])).intent.unwrap().placement.scope, Scope::Public);
+}
+
+#[test]
+fn a_dialect_that_is_not_read_rejects_rather_than_serve_without_its_keys() {
+    let internal = ("service.beta.kubernetes.io/aws-load-balancer-internal", "true");
+    the_diagnostic(&tcp(&[internal]), Severity::Error, "unsupported_dialect");
+    let by_class = Service { class: Some("service.k8s.aws/nlb".into()), ..tcp(&[]) };
+    the_diagnostic(&by_class, Severity::Error, "unsupported_dialect");
+}
+
+#[test]
+fn sctp_rejects_the_whole_service() {
+    let mixed = service(&[(80, Protocol::Tcp), (9, Protocol::Sctp)], &[]);
+    assert!(the_diagnostic(&mixed, Severity::Error, "unsupported_protocol").contains("SCTP"));
+}
+
+#[test]
+fn the_source_ranges_field_wins_and_one_bad_entry_fails_the_list() {
+    let mut service = tcp(&[("service.beta.kubernetes.io/load-balancer-source-ranges", "10.0.0.0/8, 192.0.2.9/24")]);
+    let ranges = |service: &Service| format!("{:?}", read(service).intent.unwrap().access.source_ranges.unwrap());
+    assert_eq!(ranges(&service), "[10.0.0.0/8, 192.0.2.0/24]");
+    service.source_ranges = vec!["198.51.100.0/24".into()];
+    assert_eq!(ranges(&service), "[198.51.100.0/24]");
+    the_diagnostic(&Service { source_ranges: vec!["10.0.0.0/33".into()], ..tcp(&[]) }, Severity::Error, "invalid_cidr");
+}
+
+#[test]
+fn families_follow_the_spec_or_else_the_fixed_addresses() {
+    let wishes = |service: Service| -> Vec<_> {
+        read(&service).intent.unwrap().placement.addresses.iter().map(|wish| (wish.family, wish.required)).collect()
+    };
+    assert_eq!(wishes(tcp(&[("addresses", "2001:db8::1")])), [(Family::IPv6, true)]);
+    let prefer = Service { dual_stack: Some(DualStack::Prefer), ..tcp(&[]) };
+    assert_eq!(wishes(prefer), [(Family::IPv4, true), (Family::IPv6, false)]);
+    let mismatch = Service { families: vec![Family::IPv4], ..tcp(&[("addresses", "2001:db8::1")]) };
+    the_diagnostic(&mismatch, Severity::Error, "family_mismatch");
+}
+
+#[test]
+fn a_key_is_explained_by_any_of_its_forms() {
+    for form in ["loadline.io/idle-timeout", "loadline.io/port-80-idle-timeout", "idle-timeout"] {
+        assert_eq!(explain(form).unwrap().key, "loadline.io/idle-timeout");
+    }
+    assert!(explain("loadline.io/idle").is_none());
+}

@@ -1,0 +1,71 @@
+//! Metrics are made from a status view at each scrape, so a balancer's series go when it does.
+
+use std::sync::atomic::AtomicU64;
+
+use loadline_model::Verdict;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::{Metric, Registry};
+
+use super::view::StatusView;
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The values are addresses, numbers and validated names, none of which needs escaping.
+type Labels = Vec<(&'static str, String)>;
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+pub fn encode(status: &StatusView) -> Result<String, std::fmt::Error> {
+    type Gauges = Family<Labels, Gauge>;
+    type Counters = Family<Labels, Counter>;
+    let registry = &mut Registry::with_prefix("loadline");
+    add::<Gauge>(registry, "leader", "Whether this machine writes the ledger and status").set(status.leader.into());
+    add::<Gauge>(registry, "problems", "Faults of files, the inventory and the source").set(status.problems.len() as i64);
+    if let Some(age) = status.config_age_seconds {
+        add::<Gauge<f64, AtomicU64>>(registry, "config_age_seconds", "Time since the last sign of the API server").set(age);
+    }
+    let ready: Gauges = add(registry, "balancer_ready", "Whether every address of the balancer is served");
+    let rejected: Gauges = add(registry, "balancer_rejected", "Whether the Service's present form is rejected");
+    let held: Gauges = add(registry, "address_held", "Whether this machine holds the address");
+    let members: Gauges = add(registry, "members", "Members of the listener");
+    let members_up: Gauges = add(registry, "members_up", "Members of the listener that are healthy");
+    let open: Gauges = add(registry, "connections_open", "Open connections and UDP flows");
+    let accepted: Counters = add(registry, "connections", "Connections and UDP flows accepted");
+    let refused: Counters = add(registry, "refused", "Connections and datagrams refused");
+    let bytes: Counters = add(registry, "bytes", "Bytes forwarded");
+
+    for balancer in &status.balancers {
+        let own: Labels = vec![("namespace", balancer.namespace.clone()), ("name", balancer.name.clone())];
+        let with = |labels: &Labels, name, value: &dyn ToString| [&labels[..], &[(name, value.to_string())]].concat();
+        ready.get_or_create(&own).set(balancer.ready.into());
+        rejected.get_or_create(&own).set((balancer.verdict == Verdict::Reject).into());
+        for address in &balancer.address_details {
+            held.get_or_create(&with(&own, "address", &address.ip)).set((address.holder.as_ref() == Some(&status.machine)).into());
+        }
+        for listener in &balancer.listeners {
+            let labels = with(&with(&with(&own, "address", &listener.address), "port", &listener.port), "protocol", &listener.protocol);
+            members.get_or_create(&labels).set(listener.members_total as i64);
+            members_up.get_or_create(&labels).set(listener.members_up as i64);
+            open.get_or_create(&labels).set(listener.open as i64);
+            accepted.get_or_create(&labels).inc_by(listener.accepted);
+            for (family, name, value, count) in [
+                (&refused, "reason", "access", listener.refused_by_access),
+                (&refused, "reason", "no_member", listener.refused_for_no_member),
+                (&refused, "reason", "limit", listener.refused_at_limit),
+                (&bytes, "direction", "from_client", listener.bytes_from_clients),
+                (&bytes, "direction", "to_client", listener.bytes_to_clients),
+            ] {
+                family.get_or_create(&with(&labels, name, &value)).inc_by(count);
+            }
+        }
+    }
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, registry)?;
+    Ok(text)
+}

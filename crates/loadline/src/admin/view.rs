@@ -1,0 +1,156 @@
+//! What a running instance tells of itself. This is the JSON of `status`, so fields are only ever added.
+
+use std::net::{IpAddr, SocketAddr};
+
+use loadline_model::{Diagnostic, Protocol, Scheduler, Verdict};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StatusView {
+    pub machine: String,
+    pub region: Option<String>,
+    /// It has a plan, and isn't stopping.
+    pub ready: bool,
+    /// It writes the ledger and status.
+    pub leader: bool,
+    /// Since the last sign of the API server; `None` for a folder.
+    pub config_age_seconds: Option<f64>,
+    pub balancers: Vec<BalancerView>,
+    /// Faults of files, of the inventory and of the source itself.
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BalancerView {
+    pub namespace: String,
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    /// Every address is served.
+    pub ready: bool,
+    pub dialect: String,
+    pub verdict: Verdict,
+    pub diagnostics: Vec<Diagnostic>,
+    pub address_details: Vec<AddressView>,
+    pub listeners: Vec<ListenerView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AddressView {
+    pub ip: IpAddr,
+    pub pool: String,
+    pub scope: String,
+    pub zone: Option<String>,
+    pub holder: Option<String>,
+    pub served: bool,
+    /// Why it is not served.
+    pub problem: Option<String>,
+}
+
+/// Counts are this machine's, since the listener was opened.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ListenerView {
+    pub address: IpAddr,
+    pub port: u16,
+    pub protocol: Protocol,
+    /// Why it is not bound.
+    pub error: Option<String>,
+    pub scheduler: Scheduler,
+    pub affinity: bool,
+    /// The networks that may connect; `None` for anyone.
+    pub allow: Option<Vec<String>>,
+    pub open: u64,
+    pub accepted: u64,
+    pub refused_by_access: u64,
+    pub refused_for_no_member: u64,
+    pub refused_at_limit: u64,
+    pub bytes_from_clients: u64,
+    pub bytes_to_clients: u64,
+    pub members_up: usize,
+    pub members_total: usize,
+    /// Listed only when one balancer is asked for.
+    pub members: Vec<MemberView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberView {
+    pub address: SocketAddr,
+    pub node: Option<String>,
+    /// `up`, `down`, `unprobed`, `terminating` or `draining`.
+    pub state: String,
+    pub weight: u32,
+    pub open: u64,
+    pub opened: u64,
+    pub failures: u64,
+    pub last_probe: Option<ProbeView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProbeView {
+    pub passed: bool,
+    pub detail: String,
+    pub seconds_ago: u64,
+}
+
+fn joined(items: impl Iterator<Item = String>) -> String {
+    Some(items.collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty()).unwrap_or_else(|| "-".into())
+}
+
+impl BalancerView {
+    pub fn address_list(&self) -> String {
+        joined(self.addresses.iter().map(IpAddr::to_string))
+    }
+
+    pub fn port_list(&self) -> String {
+        let of_first_address = self.listeners.iter().filter(|listener| Some(&listener.address) == self.addresses.first());
+        joined(of_first_address.map(|listener| format!("{}/{}", listener.port, listener.protocol)))
+    }
+
+    /// Of the listener that is worst off.
+    pub fn members_up(&self) -> String {
+        let worst = self.listeners.iter().min_by_key(|listener| listener.members_up);
+        joined(worst.map(|listener| format!("{}/{}", listener.members_up, listener.members_total)).into_iter())
+    }
+}
+
+impl AddressView {
+    pub fn in_words(&self) -> String {
+        match (&self.problem, &self.holder) {
+            (Some(problem), _) => format!("not served: {problem}"),
+            (None, Some(holder)) => format!("held by {holder}"),
+            (None, None) => "waiting for a holder".into(),
+        }
+    }
+}
+
+impl ListenerView {
+    pub fn in_words(&self) -> String {
+        if let Some(error) = &self.error {
+            return error.clone();
+        }
+        let method = if self.affinity { "client affinity".into() } else { self.scheduler.to_string() };
+        let mut words = format!("{method}, {} open, {} in all", self.open, self.accepted);
+        let refusals =
+            [(self.refused_by_access, "by source"), (self.refused_for_no_member, "for want of a member"), (self.refused_at_limit, "at the limit")];
+        words.extend(refusals.iter().filter(|(count, _)| *count > 0).map(|(count, why)| format!(", {count} refused {why}")));
+        words.extend(self.allow.as_ref().map(|networks| match networks.is_empty() {
+            true => "; open to nobody".into(),
+            false => format!("; open only to {}", networks.join(", ")),
+        }));
+        words
+    }
+}
+
+impl MemberView {
+    pub fn probe_in_words(&self) -> String {
+        let words = |probe: &ProbeView| {
+            format!("{} {} s ago: {}", if probe.passed { "passed" } else { "failed" }, probe.seconds_ago, probe.detail)
+        };
+        joined(self.last_probe.iter().map(words))
+    }
+}

@@ -1,0 +1,153 @@
+//! Judges manifests with the reader and the planner that `run` uses.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use loadline_model::{BalancerId, Change, Diagnostic, ObjectRef, Severity, Verdict};
+use loadline_planner::{Options, Planner, Site};
+use loadline_sources::folder::list;
+use loadline_sources::manifest::{Kind, Manifest, Object, definitions, read_text, sole_definition};
+use serde::Serialize;
+
+use crate::cli::{CheckArgs, Format};
+use crate::output::{print, print_json, render, table};
+
+#[derive(Default, Serialize)]
+struct Report {
+    objects: Vec<Judged>,
+    /// About files, and objects that ask for no balancer.
+    problems: Vec<Diagnostic>,
+}
+
+#[derive(Serialize)]
+struct Judged {
+    kind: Kind,
+    namespace: String,
+    name: String,
+    /// `None` for a Service that is another controller's.
+    dialect: Option<&'static str>,
+    verdict: Verdict,
+    diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Default)]
+struct Files {
+    manifests: Vec<Manifest>,
+    texts: BTreeMap<String, String>,
+}
+
+pub fn run(args: &CheckArgs) -> Result<ExitCode> {
+    let files = Files::read(&args.paths);
+    let report = judge(&files.manifests, Options { strict: args.strict, assume_ids: args.assume_ids, ..Options::new(Site::Folder) });
+    match args.output {
+        Format::Json => print_json(&report)?,
+        Format::Text => print(&as_text(&report, &files.texts))?,
+    }
+    Ok(if files.manifests.iter().any(|manifest| !manifest.faults.is_empty()) {
+        ExitCode::from(2)
+    } else if !report.problems.is_empty() || report.objects.iter().any(|object| object.verdict == Verdict::Reject) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+impl Files {
+    fn read(paths: &[PathBuf]) -> Self {
+        let mut files = Self::default();
+        for path in paths {
+            if path == Path::new("-") {
+                files.add(Path::new("<stdin>"), read_text(io::stdin()));
+            } else if path.is_dir() {
+                let listing = list(path, None);
+                listing.files.iter().for_each(|(path, _)| files.add(path, File::open(path).and_then(read_text)));
+                listing.unreadable.into_iter().for_each(|(path, error)| files.add(&path, Err(error)));
+            } else {
+                files.add(path, File::open(path).and_then(read_text));
+            }
+        }
+        files
+    }
+
+    fn add(&mut self, path: &Path, text: io::Result<String>) {
+        let name = path.to_string_lossy().into_owned();
+        match text {
+            Ok(text) => {
+                self.manifests.push(Manifest::parse(&name, &text));
+                self.texts.insert(name, text);
+            }
+            Err(error) => self.manifests.push(Manifest::unreadable(&name, &error)),
+        }
+    }
+}
+
+fn judge(manifests: &[Manifest], options: Options) -> Report {
+    let strict = options.strict;
+    let mut planner = Planner::new(options);
+    let mut defined = definitions(manifests);
+    for (_, change) in defined.values().filter_map(|objects| sole_definition(objects).ok()) {
+        planner.apply(change.clone());
+    }
+    planner.settle();
+
+    let mut report = Report::default();
+    for manifest in manifests {
+        report.problems.extend(manifest.faults.iter().cloned());
+        for objects in manifest.objects.iter().filter_map(|object| defined.remove(&object.id)) {
+            let Some(object) = objects.iter().find(|object| object.wants_balancer) else {
+                report.problems.extend(sole_definition(&objects).err().into_iter().flatten());
+                continue;
+            };
+            let (dialect, mut diagnostics) = match sole_definition(&objects) {
+                Ok(_) => judge_service(&planner, object),
+                Err(errors) => (Some(dialect_of_invalid(object)), errors),
+            };
+            for diagnostic in diagnostics.iter_mut().filter(|diagnostic| strict && diagnostic.severity == Severity::Warning) {
+                diagnostic.severity = Severity::Error;
+            }
+            let (kind, namespace, name) = (object.id.kind, object.id.namespace.clone(), object.id.name.clone());
+            report.objects.push(Judged { kind, namespace, name, dialect, verdict: Verdict::of(&diagnostics), diagnostics });
+        }
+    }
+    report
+}
+
+fn judge_service(planner: &Planner, object: &Object) -> (Option<&'static str>, Vec<Diagnostic>) {
+    let name = ObjectRef::new(&object.id.namespace, &object.id.name);
+    let (dialect, mut diagnostics) = match planner.judge(&name) {
+        Some(judgement) => (Some(judgement.dialect), judgement.diagnostics),
+        None => {
+            let message = "spec.loadBalancerClass names another controller, so Loadline leaves this Service alone";
+            (None, vec![Diagnostic::note("foreign_class", "spec.loadBalancerClass", message)])
+        }
+    };
+    diagnostics.extend(planner.plan(&BalancerId::of(&name)).into_iter().flat_map(|plan| plan.diagnostics));
+    (dialect, diagnostics.into_iter().map(|diagnostic| object.origin.locate(diagnostic)).collect())
+}
+
+fn dialect_of_invalid(object: &Object) -> &'static str {
+    let service = match &object.content {
+        Ok(Change::Service(_, service)) => service,
+        _ => &object.outline,
+    };
+    service.as_ref().map_or("kubelb", |service| loadline_dialects::read(service).dialect)
+}
+
+fn as_text(report: &Report, texts: &BTreeMap<String, String>) -> String {
+    let diagnostics = report.problems.iter().chain(report.objects.iter().flat_map(|object| &object.diagnostics));
+    let source = |diagnostic: &Diagnostic| Some(texts.get(diagnostic.file.as_ref()?)?.as_str());
+    let mut text: String = diagnostics.map(|diagnostic| render(diagnostic, source(diagnostic)) + "\n").collect();
+    let row = |object: &Judged| {
+        let name = format!("{}/{}", object.namespace.escape_debug(), object.name.escape_debug());
+        vec![object.verdict.to_string(), format!("{:?} {name}", object.kind), object.dialect.unwrap_or("not Loadline's").into()]
+    };
+    text += &table("", &report.objects.iter().map(row).collect::<Vec<_>>());
+    if report.objects.is_empty() && report.problems.is_empty() {
+        text += "There is no Service of type LoadBalancer here.\n";
+    }
+    text
+}

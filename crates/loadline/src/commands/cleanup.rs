@@ -1,0 +1,25 @@
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use loadline_sources::cluster::uninstall;
+use loadline_sources::state::StateDir;
+
+use crate::cli::CleanupArgs;
+use crate::output::print;
+use crate::run::memory::forget;
+
+pub async fn run(args: CleanupArgs) -> Result<ExitCode> {
+    if args.kube {
+        let done = uninstall(&args.namespace).await.context("cannot clean the cluster")?;
+        print(&format!("Released {} Services, and removed the ledger.\n", done.services))?;
+        for machine in done.silent_machines {
+            eprintln!("warning: {} did not answer; run `loadline cleanup` there", machine.escape_debug());
+        }
+    }
+    let addresses = loadline_announce::remove_routes().await.context("cannot remove this machine's routes")?;
+    print(&format!("Removed this machine's routes for {addresses} addresses.\n"))?;
+    if args.state.is_dir() {
+        forget(&StateDir::open(&args.state)?).with_context(|| format!("cannot clean {}", args.state.display()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

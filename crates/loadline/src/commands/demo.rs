@@ -1,0 +1,94 @@
+//! The real balancer over two small backends, all on loopback.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{CommandFactory, FromArgMatches};
+use http_body_util::Full;
+use hyper::body::Bytes;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+
+use crate::cli::{DEFAULT_ADMIN, DemoArgs, RunArgs};
+use crate::output::print;
+
+const MANIFEST: &str = include_str!("../../assets/demo.yaml");
+
+pub async fn run(args: DemoArgs) -> Result<ExitCode> {
+    let home = tempfile::Builder::new().prefix("loadline-demo-").tempdir()?;
+    let (manifests, state) = (home.path().join("manifests"), home.path().join("state"));
+    let file = manifests.join("web.yaml");
+    let manifest = MANIFEST
+        .replace("@PORT@", &args.port.to_string())
+        .replace("@BLUE@", &backend("blue").await?.to_string())
+        .replace("@GREEN@", &backend("green").await?.to_string());
+    std::fs::create_dir(&manifests)?;
+    std::fs::write(&file, manifest)?;
+
+    let flags: [OsString; 9] = [
+        "run".into(),
+        "--dir".into(),
+        manifests.into(),
+        "--state".into(),
+        state.into(),
+        "--admin".into(),
+        (&args.admin).into(),
+        "--log-level=warn".into(),
+        "--stop-timeout=0".into(),
+    ];
+    // LOADLINE_* variables are meant for a real instance.
+    let command = RunArgs::command().mut_args(|flag| flag.env(None));
+    let balancer = crate::run::run(RunArgs::from_arg_matches(&command.try_get_matches_from(flags)?)?);
+    tokio::select! {
+        biased;
+        stopped = balancer => stopped,
+        Err(error) = greet(&args, &file) => Err(error),
+    }
+}
+
+/// Returns its port.
+async fn backend(name: &'static str) -> Result<u16> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let port = listener.local_addr()?.port();
+    let hello = move |_| async move { Ok::<_, Infallible>(hyper::Response::new(Full::new(Bytes::from(format!("Hello from {name}\n"))))) };
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(hello)));
+        }
+    });
+    Ok(port)
+}
+
+/// Says what to try, once it will work.
+async fn greet(args: &DemoArgs, file: &Path) -> Result<()> {
+    let address = loop {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        let status = super::status::fetch(&args.admin, Some("demo/web")).await.ok();
+        let Some(balancer) = status.and_then(|mut status| status.balancers.pop()) else { continue };
+        if let Some(why) = balancer.listeners.iter().find_map(|listener| listener.error.as_ref()) {
+            bail!("{why}; choose another port with --port");
+        }
+        if let Some(address) = balancer.addresses.first().filter(|_| balancer.ready) {
+            break *address;
+        }
+    };
+    let admin_flag = if args.admin == DEFAULT_ADMIN { String::new() } else { format!(" --admin {}", args.admin) };
+    let program = std::env::args().next().unwrap_or_else(|| "loadline".into());
+    Ok(print(&format!(
+        "Loadline is balancing over two backends, blue and green.\n\n  \
+         Try it     curl http://{address}:{}/\n  \
+         Edit it    {}\n  \
+         Ask it     {program} status demo/web{admin_flag}\n  \
+         Dashboard  http://{}/\n\n\
+         Ctrl-C stops it, and removes the folder.\n",
+        args.port,
+        file.display(),
+        args.admin
+    ))?)
+}

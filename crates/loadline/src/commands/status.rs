@@ -1,0 +1,96 @@
+use std::fmt::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use http_body_util::{BodyExt, Empty};
+use hyper::StatusCode;
+use hyper::body::Bytes;
+use hyper_util::rt::TokioIo;
+use loadline_model::{Verdict, quoted};
+use tokio::net::TcpStream;
+
+use crate::admin::STATUS_PATH;
+use crate::admin::view::{BalancerView, ListenerView, MemberView, StatusView};
+use crate::cli::{Format, StatusArgs};
+use crate::output::{print, print_json, render, table};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+pub async fn run(args: StatusArgs) -> Result<ExitCode> {
+    let service = args.service.map(|name| if name.contains('/') { name } else { format!("default/{name}") });
+    let status = fetch(&args.admin, service.as_deref()).await?;
+    match (args.output, service.and(status.balancers.first())) {
+        (Format::Json, _) => print_json(&status)?,
+        (Format::Text, Some(balancer)) => print(&describe(balancer))?,
+        (Format::Text, None) => print(&list(&status))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn fetch(admin: &str, service: Option<&str>) -> Result<StatusView> {
+    let name = service.unwrap_or_default();
+    ensure!(name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-/".contains(&byte)), "{} is not NAMESPACE/NAME", quoted(name));
+    let get = async {
+        let stream = TcpStream::connect(admin).await?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        let request = hyper::Request::get(format!("{STATUS_PATH}/{name}")).header("host", admin).body(Empty::<Bytes>::new())?;
+        let response = sender.send_request(request).await?;
+        anyhow::Ok((response.status(), response.into_body().collect().await?.to_bytes()))
+    };
+    let unreachable = || format!("no Loadline answers at {admin}; name a running one's admin port with --admin");
+    match tokio::time::timeout(DEADLINE, get).await.with_context(unreachable)?.with_context(unreachable)? {
+        (StatusCode::OK, body) => serde_json::from_slice(&body).with_context(unreachable),
+        (StatusCode::NOT_FOUND, _) if service.is_some() => bail!("{name} has no balancer; `loadline status` lists those there are"),
+        (status, _) => bail!("{}: it says {status}", unreachable()),
+    }
+}
+
+fn strings<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells.map(String::from).to_vec()
+}
+
+fn list(status: &StatusView) -> String {
+    let row = |balancer: &BalancerView| {
+        let verdict = balancer.verdict.to_string();
+        let ready = if balancer.ready { "yes" } else { "no" };
+        strings([&balancer.namespace, &balancer.name, &balancer.address_list(), &balancer.port_list(), &balancer.members_up(), ready, &verdict])
+    };
+    let header = strings(["NAMESPACE", "NAME", "ADDRESSES", "PORTS", "MEMBERS UP", "READY", "VERDICT"]);
+    let mut text = match status.balancers.is_empty() {
+        true => "There are no balancers.\n".into(),
+        false => table("", &std::iter::once(header).chain(status.balancers.iter().map(row)).collect::<Vec<_>>()),
+    };
+    text.extend(status.problems.iter().map(|problem| format!("\n{}", render(problem, None))));
+    text
+}
+
+fn describe(balancer: &BalancerView) -> String {
+    let ready = if balancer.ready { "ready" } else { "not ready" };
+    let mut text = format!("{}/{}: {ready}, {} dialect\n", balancer.namespace, balancer.name, balancer.dialect);
+    if balancer.verdict == Verdict::Reject && !balancer.addresses.is_empty() {
+        text += "Its last edit was rejected, and it keeps its last good configuration.\n";
+    }
+    text.extend(balancer.diagnostics.iter().map(|diagnostic| format!("\n{}", render(diagnostic, None))));
+    for address in &balancer.address_details {
+        let _ = writeln!(text, "\nAddress {}: {}, from pool {}, {}", address.ip, address.scope, address.pool, address.in_words());
+        let own = balancer.listeners.iter().filter(|listener| listener.address == address.ip);
+        text.extend(own.map(describe_listener));
+    }
+    text
+}
+
+fn describe_listener(listener: &ListenerView) -> String {
+    let mut text = format!("\n  Listener {}/{}: {}\n", listener.port, listener.protocol, listener.in_words());
+    let row = |member: &MemberView| {
+        let (address, weight, open) = (member.address.to_string(), member.weight.to_string(), member.open.to_string());
+        strings([&address, member.node.as_deref().unwrap_or("-"), &member.state, &weight, &open, &member.probe_in_words()])
+    };
+    let header = strings(["MEMBER", "NODE", "STATE", "WEIGHT", "OPEN", "LAST PROBE"]);
+    text += &match listener.members.is_empty() {
+        true => "    No members: the Service has no ready endpoint with this port's name and protocol.\n".into(),
+        false => table("    ", &std::iter::once(header).chain(listener.members.iter().map(row)).collect::<Vec<_>>()),
+    };
+    text
+}

@@ -1,0 +1,40 @@
+//! The `loadline` command: wiring, and no decisions.
+#![forbid(unsafe_code)]
+
+mod admin;
+mod cli;
+mod commands;
+mod output;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use cli::{Cli, Command};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Demo(args) => on_runtime(commands::demo::run(args)),
+        Command::Run(args) => on_runtime(run::run(*args)),
+        Command::Check(args) => commands::check::run(&args),
+        Command::Status(args) => on_runtime(commands::status::run(args)),
+        Command::Explain(args) => commands::explain::run(&args),
+        Command::Crds(args) => commands::crds::run(&args),
+        Command::Cleanup(args) => on_runtime(commands::cleanup::run(args)),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+/// The control plane has this thread. Workers, probes and the announcer start their own.
+fn on_runtime(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,121 @@
+//! Running on a cluster. Every machine resolves and forwards; the leader also admits.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use loadline_announce::Peers;
+use loadline_model::Diagnostic;
+use loadline_planner::Site;
+use loadline_sources::cluster::{Cluster, Connection, Update};
+use loadline_sources::state::StateDir;
+use tokio::time::Instant;
+
+use super::instance::{Instance, Wake};
+use super::memory::{Memory, forget};
+use super::peer_socket;
+use super::report::SourceState;
+use crate::cli::RunArgs;
+
+/// How long a start waits for an API server that neither answers nor refuses, before it trusts the stored plan.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+struct Driver {
+    instance: Instance,
+    cluster: Cluster,
+    memory: Memory,
+    started: Instant,
+    /// The plan in force has come from the cluster, not from memory.
+    is_live: bool,
+}
+
+pub async fn run(args: &RunArgs) -> Result<()> {
+    let connection = Connection::infer().await?;
+    let state = StateDir::open(&args.state)?;
+    let memory = Memory::open(&state)?;
+    let socket = peer_socket(args, &connection.server)?;
+    let peer_address = socket.local_addr()?;
+    let instance = Instance::start(args, Site::Cluster, Some(socket)).await?;
+    let cluster = Cluster::join(connection, &args.namespace, &instance.name, peer_address);
+    let mut driver = Driver { instance, cluster, memory, started: Instant::now(), is_live: false };
+    while !driver.cluster.is_retired() {
+        tokio::select! {
+            update = driver.cluster.next_update() => driver.take(update),
+            wake = driver.instance.next_wake() => match wake? {
+                Wake::Inputs | Wake::Retry => {}
+                Wake::Asked(question) => driver.instance.answer(question, &driver.source_state()),
+                Wake::Stop => break,
+            },
+        }
+        driver.advance();
+    }
+
+    let Driver { mut instance, cluster, memory, .. } = driver;
+    let is_retired = cluster.is_retired();
+    let (departure, stopped) = tokio::join!(cluster.leave(), instance.stop(!is_retired));
+    drop(memory);
+    if is_retired {
+        forget(&state).context("cannot clean the state folder")?;
+        drop(state);
+        departure.deregister().await.context("cannot leave the cluster")?;
+        tracing::info!("Loadline is being uninstalled, and has left nothing on this machine");
+        instance.idle().await;
+    }
+    stopped
+}
+
+impl Driver {
+    fn take(&mut self, update: Update) {
+        update.changes.into_iter().for_each(|change| self.instance.planner.apply(change));
+        update.finished.iter().for_each(|service| self.instance.planner.finish(service));
+        if let Some((secret, machines)) = self.cluster.peers().filter(|_| update.peers_changed) {
+            let peers = Peers { secret: secret.into(), machines: machines.clone() };
+            self.memory.keep_peers(&peers);
+            self.instance.machine.announcer.set_peers(peers);
+        }
+    }
+
+    fn advance(&mut self) {
+        // Without its peers a machine would take itself to be alone, and take every address.
+        let becomes_live = !self.is_live && self.cluster.is_synced() && self.cluster.peers().is_some();
+        if !self.is_live && !becomes_live {
+            return self.fall_back_on_memory();
+        }
+        let planner = &mut self.instance.planner;
+        while self.cluster.can_start_job()
+            && let Some(job) = planner.next_job()
+        {
+            let service = planner.inputs().services.get(&job.service);
+            self.cluster.start_job(job, service);
+        }
+        let mut changes = self.instance.plan_changes();
+        let ledger = &self.instance.planner.inputs().ledger;
+        changes.extend(self.memory.recalled.keys().filter(|id| !ledger.balancers.contains_key(id)).map(|id| (id.clone(), None)));
+        self.memory.keep_plans(&changes);
+        self.instance.machine.apply(changes);
+        if becomes_live {
+            tracing::info!("serving the cluster");
+            self.instance.machine.announcer.sweep();
+            (self.is_live, self.instance.ready) = (true, true);
+        }
+    }
+
+    fn fall_back_on_memory(&mut self) {
+        let is_due = !self.instance.ready && (self.cluster.is_failing() || self.started.elapsed() >= PATIENCE);
+        if let Some(peers) = self.memory.peers.as_ref().filter(|_| is_due) {
+            tracing::warn!("the API server is away, so the last plan is served: {} balancers", self.memory.recalled.len());
+            self.instance.machine.announcer.set_peers(peers.clone());
+            self.instance.machine.apply(self.memory.recalled.iter().map(|(id, plan)| (id.clone(), Some(plan.clone()))).collect());
+            self.instance.ready = true;
+        }
+    }
+
+    fn source_state(&self) -> SourceState {
+        SourceState {
+            leader: self.cluster.is_leading(),
+            age: Some(self.cluster.age()),
+            problems: self.cluster.problems().iter().map(|problem| Diagnostic::error("cluster_fault", "", problem)).collect(),
+            unsynced: !self.is_live,
+            ..SourceState::default()
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! `loadline run`: a source, the planner and this machine's data plane, joined by one loop.
+
+mod cluster;
+mod folder;
+mod instance;
+mod machine;
+pub mod memory;
+mod report;
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use loadline_model::Family;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::cli::{DEFAULT_PEER_PORT, Format, Forwarding, RunArgs};
+
+pub async fn run(args: RunArgs) -> Result<ExitCode> {
+    ensure!(args.forwarding != Forwarding::Kernel, "this version has no kernel path; use --forwarding auto or proxy");
+    start_logging(&args);
+    match (&args.dir, args.kube) {
+        (Some(dir), false) => folder::run(dir, &args).await?,
+        (None, true) => cluster::run(&args).await?,
+        _ => bail!("give either --dir or --kube"),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging(args: &RunArgs) {
+    // Libraries can log whole API objects, Secrets among them, and Loadline reports their failures itself.
+    let own = Targets::new().with_target("loadline", args.log_level).with_default(LevelFilter::OFF);
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    let lines = if args.log_format == Format::Json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
+    tracing_subscriber::registry().with(lines).with(own).init();
+}
+
+/// The socket for packets between machines. By default it is on the address by which this machine reaches
+/// `neighbour`, and never on every address, which would include the balancers' own.
+fn peer_socket(args: &RunArgs, neighbour: impl ToSocketAddrs) -> Result<UdpSocket> {
+    let address = match args.peer_address {
+        Some(address) => address,
+        None => {
+            let own = own_address(neighbour).context("cannot tell this machine's address; give it with --peer-address")?;
+            SocketAddr::new(own, DEFAULT_PEER_PORT)
+        }
+    };
+    UdpSocket::bind(address).with_context(|| format!("cannot listen for other machines on {address}; see --peer-address"))
+}
+
+/// Connecting a UDP socket sends nothing.
+fn own_address(neighbour: impl ToSocketAddrs) -> io::Result<IpAddr> {
+    let neighbour = neighbour.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound)?;
+    let socket = UdpSocket::bind((Family::of(neighbour.ip()).unspecified(), 0))?;
+    socket.connect(neighbour)?;
+    Ok(socket.local_addr()?.ip())
+}

@@ -1,0 +1,140 @@
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use loadline_model::{GroupPlan, Policy, Scheduler, Standing, hash_ip, hash_socket, mix};
+
+use crate::affinity::Affinity;
+use crate::clock::Moment;
+use crate::health::Health;
+use crate::member::{InUse, Member};
+use crate::probe::Prober;
+use crate::scheduler::{Rotation, by_hash, by_load};
+
+/// A connection or a UDP flow, as the client sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Flow {
+    pub client: SocketAddr,
+    pub listener: SocketAddr,
+}
+
+/// A member's place in one snapshot of its group.
+#[derive(Debug)]
+pub struct Slot {
+    pub member: Arc<Member>,
+    pub weight: u32,
+    pub standing: Standing,
+    pub node: Option<String>,
+    pub(crate) hash: u64,
+}
+
+/// A slot is chosen only among those of the lowest tier. The fields are in order of importance.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Tier {
+    shunned: bool,
+    unprobed: bool,
+    standing: Standing,
+}
+
+#[derive(Debug)]
+pub struct Group {
+    pub policy: Policy,
+    /// Sorted by address.
+    slots: Vec<Slot>,
+    /// Removed members that may still have connections. One that returns keeps them.
+    draining: Vec<Arc<Member>>,
+    best_standing: Standing,
+    rotation: Rotation,
+    affinity: Option<Arc<Affinity>>,
+}
+
+impl Group {
+    /// Takes over the members of `previous`, and starts to drain those that `plan` lacks.
+    pub fn new(plan: &GroupPlan, previous: Option<&Self>, prober: &Prober, now: Moment) -> Self {
+        let mut former: HashMap<SocketAddr, &Arc<Member>> =
+            previous.into_iter().flat_map(Self::members).map(|member| (member.address, member)).collect();
+        let mut slots = Vec::with_capacity(plan.members.len());
+        for planned in &plan.members {
+            let member = former.remove(&planned.address).map_or_else(|| Arc::new(Member::new(planned.address)), Arc::clone);
+            member.cut_off.set(Moment::NEVER);
+            prober.watch(&member, &plan.policy);
+            let (weight, standing, node) = (planned.weight, planned.standing, planned.node.clone());
+            slots.push(Slot { member, weight, standing, node, hash: hash_socket(planned.address) });
+        }
+        slots.sort_by_key(|slot| slot.member.address);
+        former.values().for_each(|member| drain(member, &plan.policy, now));
+
+        let best_standing = slots.iter().filter(|slot| slot.weight > 0).map(|slot| slot.standing).min();
+        let kept_affinity = previous.and_then(|previous| previous.affinity.clone());
+        Self {
+            policy: plan.policy.clone(),
+            draining: former.into_values().filter(|member| member.open() > 0).cloned().collect(),
+            best_standing: best_standing.unwrap_or(Standing::Ready),
+            rotation: Rotation::new(slots.iter().map(|slot| slot.weight), previous.map(|previous| &previous.rotation)),
+            affinity: plan.policy.affinity.map(|_| kept_affinity.unwrap_or_else(|| Arc::new(Affinity::new()))),
+            slots,
+        }
+    }
+
+    /// The group is gone: all its members drain.
+    pub fn close(&self, now: Moment) {
+        self.members().for_each(|member| drain(member, &self.policy, now));
+    }
+
+    pub fn slots(&self) -> &[Slot] {
+        &self.slots
+    }
+
+    pub fn draining(&self) -> impl Iterator<Item = &Arc<Member>> {
+        self.draining.iter().filter(|member| member.open() > 0)
+    }
+
+    fn members(&self) -> impl Iterator<Item = &Arc<Member>> {
+        self.slots.iter().map(|slot| &slot.member).chain(&self.draining)
+    }
+
+    /// The member for a new flow, leaving out those already `tried` for it.
+    pub fn pick(&self, flow: Flow, tried: &[SocketAddr], now: Moment) -> Option<InUse> {
+        let tier = |slot: &Slot| {
+            let health = slot.member.health();
+            (slot.weight > 0 && health != Health::Down && !tried.contains(&slot.member.address)).then(|| Tier {
+                shunned: slot.member.is_shunned(now),
+                unprobed: health == Health::Unprobed,
+                standing: slot.standing,
+            })
+        };
+        let from = |wanted: Tier| self.choose(flow, now, |slot| tier(slot) == Some(wanted));
+        let slot = from(Tier { shunned: false, unprobed: false, standing: self.best_standing })
+            .or_else(|| from(self.slots.iter().filter_map(tier).min()?))?;
+        Some(InUse::new(&slot.member))
+    }
+
+    fn choose(&self, flow: Flow, now: Moment, usable: impl Fn(&Slot) -> bool) -> Option<&Slot> {
+        let client = flow.client.ip();
+        if let Some((affinity, timeout)) = self.affinity.as_ref().zip(self.policy.affinity) {
+            let remembered = affinity.recall(client, timeout, now).and_then(|address| {
+                self.slots.get(self.slots.binary_search_by_key(&address, |slot| slot.member.address).ok()?)
+            });
+            // By hash whatever the scheduler, so that a machine which takes over makes the same choice.
+            let slot = remembered.filter(|slot| usable(slot)).or_else(|| by_hash(&self.slots, hash_ip(client), &usable))?;
+            affinity.remember(client, slot.member.address, timeout, now);
+            return Some(slot);
+        }
+        match self.policy.scheduler {
+            Scheduler::RoundRobin => self.rotation.pick(&self.slots, usable),
+            Scheduler::LeastConnections => by_load(&self.slots, self.rotation.take_turn(), usable),
+            Scheduler::SourceHash => by_hash(&self.slots, hash_ip(client), usable),
+            Scheduler::FlowHash => by_hash(&self.slots, mix(hash_socket(flow.client)) ^ hash_socket(flow.listener), usable),
+        }
+    }
+}
+
+fn drain(member: &Member, policy: &Policy, now: Moment) {
+    if !member.is_removed() {
+        member.cut_off.set(now + policy.drain_timeout);
+        member.monitor.store(None);
+    }
+}
+
+#[cfg(test)]
+mod tests;

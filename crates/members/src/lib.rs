@@ -1,0 +1,21 @@
+//! Members as the data paths see them: who is healthy, who is draining, and who gets the next connection.
+//!
+//! A [`Group`] is an immutable snapshot that every worker shares. A [`Member`] outlives the snapshots, so that its
+//! health and counters survive edits.
+#![forbid(unsafe_code)]
+
+mod affinity;
+mod clock;
+mod group;
+mod health;
+mod member;
+mod probe;
+mod proxy_protocol;
+mod scheduler;
+
+pub use clock::{Moment, SharedMoment};
+pub use group::{Flow, Group, Slot};
+pub use health::Health;
+pub use member::{InUse, Member, is_own_fault};
+pub use probe::{LastProbe, MOST_PROBES_AT_ONCE, Prober};
+pub use proxy_protocol::proxy_header;

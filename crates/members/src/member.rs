@@ -1,0 +1,119 @@
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+
+use crate::clock::{Moment, SharedMoment};
+use crate::health::Health;
+use crate::probe::{LastProbe, Monitor};
+
+/// How long a member that failed a connect is passed over, so that clients don't each wait for it until the probes
+/// notice.
+const SHUN: Duration = Duration::from_secs(5);
+
+/// One address of one group.
+#[derive(Debug)]
+pub struct Member {
+    pub address: SocketAddr,
+    pub(crate) monitor: ArcSwapOption<Monitor>,
+    /// When its connections must end; [`Moment::NEVER`] while it is in the group.
+    pub(crate) cut_off: SharedMoment,
+    failed_at: SharedMoment,
+    open: AtomicU64,
+    opened: AtomicU64,
+    failures: AtomicU64,
+}
+
+impl Member {
+    pub(crate) fn new(address: SocketAddr) -> Self {
+        Self {
+            address,
+            monitor: ArcSwapOption::empty(),
+            cut_off: SharedMoment::new(Moment::NEVER),
+            failed_at: SharedMoment::new(Moment::NEVER),
+            open: AtomicU64::new(0),
+            opened: AtomicU64::new(0),
+            failures: AtomicU64::new(0),
+        }
+    }
+
+    pub fn health(&self) -> Health {
+        self.monitor.load().as_ref().map_or(Health::Up, |monitor| monitor.health())
+    }
+
+    pub fn last_probe(&self) -> Option<LastProbe> {
+        self.monitor.load().as_ref()?.last_probe()
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.cut_off.get() != Moment::NEVER
+    }
+
+    /// It was removed, and its time to drain is over.
+    pub fn is_cut_off(&self, now: Moment) -> bool {
+        self.cut_off.get() <= now
+    }
+
+    /// Real traffic could not reach it.
+    pub fn report_failure(&self, now: Moment) {
+        self.failed_at.set(now);
+        self.failures.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn is_shunned(&self, now: Moment) -> bool {
+        let failed_at = self.failed_at.get();
+        failed_at != Moment::NEVER
+            && now < failed_at + SHUN
+            && !self.monitor.load().as_ref().is_some_and(|monitor| monitor.passed_since(failed_at))
+    }
+
+    /// Connections and flows that it has now.
+    pub fn open(&self) -> u64 {
+        self.open.load(Relaxed)
+    }
+
+    /// Connections and flows that it was ever given.
+    pub fn opened(&self) -> u64 {
+        self.opened.load(Relaxed)
+    }
+
+    pub fn failures(&self) -> u64 {
+        self.failures.load(Relaxed)
+    }
+}
+
+/// Counts as one of the member's open connections until it is dropped.
+#[derive(Debug)]
+pub struct InUse(Arc<Member>);
+
+impl InUse {
+    pub(crate) fn new(member: &Arc<Member>) -> Self {
+        member.open.fetch_add(1, Relaxed);
+        member.opened.fetch_add(1, Relaxed);
+        Self(Arc::clone(member))
+    }
+}
+
+impl Deref for InUse {
+    type Target = Member;
+
+    fn deref(&self) -> &Member {
+        &self.0
+    }
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        self.0.open.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Whether a socket failed because this machine ran out of something, so that the member is not to blame.
+pub fn is_own_fault(error: &std::io::Error) -> bool {
+    use rustix::io::Errno;
+    let errno = Errno::from_io_error(error);
+    matches!(errno, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS))
+}

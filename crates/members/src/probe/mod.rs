@@ -1,0 +1,167 @@
+//! Runs probes. Members with the same address and the same probe share one [`Monitor`].
+
+mod check;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+
+use loadline_model::{Policy, Probe, ProxyProtocol, hash_socket};
+use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep_until};
+
+use crate::clock::{Moment, SharedMoment};
+use crate::health::{Health, Tracker};
+use crate::member::Member;
+
+/// Each holds a file descriptor. Further probes wait their turn.
+pub const MOST_PROBES_AT_ONCE: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Target {
+    address: SocketAddr,
+    probe: Probe,
+    proxy_protocol: Option<ProxyProtocol>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LastProbe {
+    pub passed: bool,
+    /// What happened, in words.
+    pub detail: String,
+    pub at: Moment,
+}
+
+type Monitors = Mutex<HashMap<Arc<Target>, Weak<Monitor>>>;
+
+#[derive(Debug)]
+pub struct Prober {
+    runtime: tokio::runtime::Handle,
+    monitors: Arc<Monitors>,
+    permits: Arc<Semaphore>,
+}
+
+impl Prober {
+    pub fn new(runtime: tokio::runtime::Handle) -> Self {
+        Self { runtime, monitors: Arc::default(), permits: Arc::new(Semaphore::new(MOST_PROBES_AT_ONCE)) }
+    }
+
+    /// Has `member` probed as `policy` says. Under a changed probe it keeps its health until that has run.
+    pub(crate) fn watch(&self, member: &Member, policy: &Policy) {
+        let former = member.monitor.load_full();
+        let Some(probe) = &policy.probe else { return member.monitor.store(None) };
+        let target = Target {
+            address: SocketAddr::new(member.address.ip(), probe.port.unwrap_or(member.address.port())),
+            // Only the port that takes the traffic expects the header.
+            proxy_protocol: policy.proxy_protocol.filter(|_| probe.port.is_none_or(|port| port == member.address.port())),
+            probe: probe.clone(),
+        };
+        if former.as_ref().is_none_or(|former| *former.target != target) {
+            let health = former.as_ref().map_or(Health::Unprobed, |former| former.health());
+            member.monitor.store(Some(self.monitor(target, health)));
+        }
+    }
+
+    fn monitor(&self, target: Target, health: Health) -> Arc<Monitor> {
+        let mut monitors = locked(&self.monitors);
+        if let Some(shared) = monitors.get(&target).and_then(Weak::upgrade) {
+            return shared;
+        }
+        let monitor = Arc::new(Monitor {
+            target: Arc::new(target),
+            health: AtomicU8::new(health as u8),
+            passed_at: SharedMoment::new(Moment::ZERO),
+            state: Mutex::new((Tracker::new(health), None)),
+            task: OnceLock::new(),
+            registry: Arc::clone(&self.monitors),
+        });
+        monitors.insert(Arc::clone(&monitor.target), Arc::downgrade(&monitor));
+        let probing = run(Arc::downgrade(&monitor), Arc::clone(&monitor.target), Arc::clone(&self.permits));
+        monitor.task.get_or_init(|| self.runtime.spawn(probing).abort_handle());
+        monitor
+    }
+}
+
+/// Probes one target for as long as any member refers to it.
+#[derive(Debug)]
+pub(crate) struct Monitor {
+    target: Arc<Target>,
+    /// The tracker's health again, for workers to read with no lock.
+    health: AtomicU8,
+    passed_at: SharedMoment,
+    state: Mutex<(Tracker, Option<LastProbe>)>,
+    task: OnceLock<AbortHandle>,
+    registry: Arc<Monitors>,
+}
+
+impl Monitor {
+    pub fn health(&self) -> Health {
+        [Health::Up, Health::Unprobed, Health::Down][usize::from(self.health.load(Relaxed))]
+    }
+
+    /// Whether a probe that began after `moment` has passed.
+    pub fn passed_since(&self, moment: Moment) -> bool {
+        self.passed_at.get() > moment
+    }
+
+    pub fn last_probe(&self) -> Option<LastProbe> {
+        locked(&self.state).1.clone()
+    }
+
+    /// Returns how long to pause.
+    fn record(&self, result: LastProbe) -> std::time::Duration {
+        let (tracker, last) = &mut *locked(&self.state);
+        let before = tracker.health();
+        tracker.record(result.passed, &self.target.probe);
+        self.health.store(tracker.health() as u8, Relaxed);
+        if result.passed {
+            self.passed_at.set(result.at);
+        }
+        match (before, tracker.health()) {
+            (Health::Down, Health::Up) => tracing::info!(member = %self.target.address, "member is up: {}", result.detail),
+            (Health::Up | Health::Unprobed, Health::Down) => {
+                tracing::warn!(member = %self.target.address, "member is down: {}", result.detail);
+            }
+            _ => {}
+        }
+        *last = Some(result);
+        tracker.pause(&self.target.probe)
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        self.task.get().map(AbortHandle::abort);
+        let mut monitors = locked(&self.registry);
+        // A successor may already have taken the place.
+        if monitors.get(&self.target).is_some_and(|entry| entry.strong_count() == 0) {
+            monitors.remove(&self.target);
+        }
+    }
+}
+
+async fn run(monitor: Weak<Monitor>, target: Arc<Target>, permits: Arc<Semaphore>) {
+    // Members that arrive together are all probed at once the first time, and spread over the interval after it.
+    let mut phase = Some((hash_socket(target.address) % 1000 + 1) as f64 / 1000.0);
+    loop {
+        let permit = permits.acquire().await;
+        let (started, at) = (Instant::now(), Moment::now());
+        // Boxed, so that a sleeping monitor is small.
+        let outcome = Box::pin(check::run(&target)).await;
+        drop(permit);
+        let Some(monitor) = monitor.upgrade() else { return };
+        let pause = match outcome {
+            check::Outcome::Passed(detail) => monitor.record(LastProbe { passed: true, detail, at }),
+            check::Outcome::Failed(detail) => monitor.record(LastProbe { passed: false, detail, at }),
+            check::Outcome::NotRun => target.probe.interval.into(),
+        };
+        drop(monitor);
+        sleep_until(started + pause.mul_f64(phase.take().unwrap_or(1.0))).await;
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,28 @@
+use loadline_model::ProxyProtocol;
+use proxy_header::{ProxiedAddress, ProxyHeader};
+
+use crate::group::Flow;
+
+/// The PROXY header for a client's connection.
+pub fn proxy_header(version: ProxyProtocol, flow: Flow) -> Vec<u8> {
+    encode(version, &ProxyHeader::with_address(ProxiedAddress::stream(flow.client, flow.listener)))
+}
+
+/// The header for a connection of the balancer's own. Version 1 has no LOCAL command and not every server takes
+/// UNKNOWN, so it gives the probe's real addresses.
+pub(crate) fn probe_header(version: ProxyProtocol, own: Flow) -> Vec<u8> {
+    match version {
+        ProxyProtocol::V1 => proxy_header(version, own),
+        ProxyProtocol::V2 => encode(version, &ProxyHeader::with_local()),
+    }
+}
+
+fn encode(version: ProxyProtocol, header: &ProxyHeader<'_>) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(108);
+    // It fails only for addresses of two families or for TLVs, and a connection's header has neither.
+    let _ = match version {
+        ProxyProtocol::V1 => header.encode_v1(&mut bytes),
+        ProxyProtocol::V2 => header.encode_v2(&mut bytes),
+    };
+    bytes
+}

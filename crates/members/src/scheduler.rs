@@ -1,0 +1,93 @@
+//! The ways to choose among a group's slots. Each takes a test of which slots may be chosen, so that a change of
+//! health needs no table rebuilt.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use loadline_model::mix;
+
+use crate::group::Slot;
+
+/// Turns to take in search of a usable slot, before looking at every slot instead.
+const MOST_TURNS: u64 = 64;
+
+/// Weighted rendezvous hashing: a member's coming or going moves only the keys that it wins or had won.
+pub(crate) fn by_hash(slots: &[Slot], key: u64, usable: impl Fn(&Slot) -> bool) -> Option<&Slot> {
+    let mut best: Option<(&Slot, u64)> = None;
+    for slot in slots {
+        let draw = mix(key ^ slot.hash);
+        let wins = best.is_none_or(|(rival, its_draw)| {
+            if slot.weight == rival.weight { draw > its_draw } else { score(slot, draw) > score(rival, its_draw) }
+        });
+        if wins && usable(slot) {
+            best = Some((slot, draw));
+        }
+    }
+    best.map(|(slot, _)| slot)
+}
+
+/// Rises with the draw, and is the highest with a chance in proportion to the weight.
+fn score(slot: &Slot, draw: u64) -> f64 {
+    let uniform = ((draw >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+    -f64::from(slot.weight) / uniform.ln()
+}
+
+/// The fewest open connections for its weight. Equals take turns.
+pub(crate) fn by_load(slots: &[Slot], turn: u64, usable: impl Fn(&Slot) -> bool) -> Option<&Slot> {
+    let (before, after) = slots.split_at(turn.checked_rem(slots.len() as u64)? as usize);
+    let mut best: Option<(&Slot, u64)> = None;
+    for slot in after.iter().chain(before) {
+        let open = slot.member.open();
+        let wins = best.is_none_or(|(rival, its_open)| open * u64::from(rival.weight) < its_open * u64::from(slot.weight));
+        if wins && usable(slot) {
+            best = Some((slot, open));
+        }
+    }
+    best.map(|(slot, _)| slot)
+}
+
+/// Weighted round robin with no lock. The weights are laid end to end on a circle, and each turn steps on by a
+/// stride that visits every position once a round. Shares are exact in each round, and a stride near the golden
+/// section keeps a heavy member's turns apart.
+#[derive(Debug)]
+pub struct Rotation {
+    /// Where each weight's arc ends.
+    ends: Vec<u64>,
+    stride: u64,
+    turn: AtomicU64,
+}
+
+impl Rotation {
+    /// Goes on from `previous`, or frequent edits would favour whoever comes first.
+    pub fn new(weights: impl Iterator<Item = u32> + Clone, previous: Option<&Self>) -> Self {
+        let unit = weights.clone().map(u64::from).fold(0, gcd).max(1);
+        let add = |end: &mut u64, weight: u32| {
+            *end += u64::from(weight) / unit;
+            Some(*end)
+        };
+        let ends: Vec<u64> = weights.scan(0, add).collect();
+        let round = ends.last().copied().unwrap_or(0);
+        let stride = ((round as f64 * 0.618) as u64..round).find(|&stride| gcd(stride, round) == 1).unwrap_or(1);
+        Self { ends, stride, turn: AtomicU64::new(previous.map_or(0, |previous| previous.turn.load(Relaxed))) }
+    }
+
+    pub(crate) fn take_turn(&self) -> u64 {
+        self.turn.fetch_add(1, Relaxed)
+    }
+
+    /// The index of the next weight; `None` if all are 0.
+    pub fn next_index(&self) -> Option<usize> {
+        let round = self.ends.last().copied().filter(|round| *round > 0)?;
+        let position = (u128::from(self.take_turn()) * u128::from(self.stride) % u128::from(round)) as u64;
+        Some(self.ends.partition_point(|end| *end <= position))
+    }
+
+    pub(crate) fn pick<'a>(&self, slots: &'a [Slot], usable: impl Fn(&Slot) -> bool) -> Option<&'a Slot> {
+        let turns = self.ends.last().map_or(0, |round| MOST_TURNS.min(*round));
+        let in_turn = (0..turns).filter_map(|_| slots.get(self.next_index()?)).find(|slot| usable(slot));
+        in_turn.or_else(|| by_hash(slots, mix(self.turn.load(Relaxed)), &usable))
+    }
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

@@ -1,0 +1,55 @@
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AddressPool, BalancerId, EndpointSlice, Ledger, Node, ObjectRef, Record, SecurityGroup, Service};
+
+/// Everything that a decision may depend on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inputs {
+    pub services: BTreeMap<ObjectRef, Service>,
+    pub slices: BTreeMap<ObjectRef, EndpointSlice>,
+    pub nodes: BTreeMap<String, Node>,
+    pub pools: BTreeMap<String, AddressPool>,
+    pub security_groups: BTreeMap<String, SecurityGroup>,
+    pub ledger: Ledger,
+    /// What the machines observe. An address that is missing here has not been judged yet.
+    pub serving: BTreeMap<IpAddr, Serving>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Serving {
+    Yes,
+    /// With the reason, in words.
+    No(String),
+}
+
+/// The new state of one input; `None` where it is gone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    Service(ObjectRef, Option<Box<Service>>),
+    Slice(ObjectRef, Option<EndpointSlice>),
+    Node(String, Option<Node>),
+    Pool(String, Option<AddressPool>),
+    SecurityGroup(String, Option<SecurityGroup>),
+    Record(BalancerId, Option<Box<Record>>),
+    Claim(IpAddr, Option<BalancerId>),
+    Serving(IpAddr, Option<Serving>),
+}
+
+impl Change {
+    /// The change that removes the same input.
+    pub fn removal(&self) -> Self {
+        match self {
+            Self::Service(key, _) => Self::Service(key.clone(), None),
+            Self::Slice(key, _) => Self::Slice(key.clone(), None),
+            Self::Node(key, _) => Self::Node(key.clone(), None),
+            Self::Pool(key, _) => Self::Pool(key.clone(), None),
+            Self::SecurityGroup(key, _) => Self::SecurityGroup(key.clone(), None),
+            Self::Record(key, _) => Self::Record(key.clone(), None),
+            Self::Claim(key, _) => Self::Claim(*key, None),
+            Self::Serving(key, _) => Self::Serving(*key, None),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+use std::net::IpAddr;
+
+use crate::{Diagnostic, ObjectRef, Record, ServiceStatus};
+
+/// The writes that bring one Service and its balancer in step.
+///
+/// They are made in order, and the first failure ends the job. Every prefix is a safe place to stop.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Job {
+    pub service: ObjectRef,
+    pub writes: Vec<Write>,
+    /// To publish once every write is made.
+    pub events: Vec<Event>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Write {
+    /// The Service's whole list.
+    Finalizers(Vec<String>),
+    /// Fails if the address has any claim.
+    Claim(IpAddr),
+    Record(Box<Record>),
+    Status(ServiceStatus),
+    DeleteRecord,
+    Release(IpAddr),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+    /// The diagnostic that the message tells of.
+    pub diagnostic: Option<Diagnostic>,
+}
+
+impl Event {
+    pub fn normal(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { warning: false, reason, message: message.into(), diagnostic: None }
+    }
+
+    pub fn warning(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { warning: true, reason, message: message.into(), diagnostic: None }
+    }
+}

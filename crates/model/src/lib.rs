@@ -1,0 +1,31 @@
+//! Loadline's plain data. It makes no decisions and has no defaults: those belong to the dialects and the planner.
+//!
+//! [`Inputs`] are admitted into the [`Ledger`], which holds each balancer's [`Intent`], and resolved into a
+//! [`NodePlan`] for each machine.
+#![forbid(unsafe_code)]
+
+mod diagnostic;
+mod hash;
+mod inputs;
+mod intent;
+mod inventory;
+mod job;
+mod ledger;
+mod names;
+mod net;
+mod plan;
+mod policy;
+mod service;
+
+pub use diagnostic::*;
+pub use hash::*;
+pub use inputs::*;
+pub use intent::*;
+pub use inventory::*;
+pub use job::*;
+pub use ledger::*;
+pub use names::*;
+pub use net::*;
+pub use plan::*;
+pub use policy::*;
+pub use service::*;

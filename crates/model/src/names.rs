@@ -1,0 +1,45 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The name of a namespaced object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectRef {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectRef {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// A balancer's identity, which is also a valid Kubernetes object name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct BalancerId(pub String);
+
+impl BalancerId {
+    /// The balancer that a Service gets for itself. Neither part of a Service's name can hold a dot.
+    pub fn of(service: &ObjectRef) -> Self {
+        Self(format!("{}.{}", service.namespace, service.name))
+    }
+
+    /// The inverse of [`BalancerId::of`].
+    pub fn service(&self) -> Option<ObjectRef> {
+        self.0.split_once('.').map(|(namespace, name)| ObjectRef::new(namespace, name))
+    }
+}
+
+impl fmt::Display for BalancerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

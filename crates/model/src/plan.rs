@@ -1,0 +1,140 @@
+//! What one machine must do, with every name resolved.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{Assigned, BalancerId, Diagnostic, ObjectRef, Policy, Protocol, Seconds};
+
+pub type NodePlan = BTreeMap<BalancerId, BalancerPlan>;
+
+/// New plans for some balancers; `None` where one is gone. A batch is applied as a whole, since an address may
+/// pass from one of its balancers to another.
+pub type PlanChanges = Vec<(BalancerId, Option<BalancerPlan>)>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BalancerPlan {
+    pub service: ObjectRef,
+    pub addresses: Vec<AddressPlan>,
+    pub listeners: Vec<ListenerPlan>,
+    /// Members that were left out, and why.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AddressPlan {
+    pub assigned: Assigned,
+    /// Why this machine may not hold the address.
+    pub barred: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListenerPlan {
+    pub socket: ListenerKey,
+    pub allow: Allow,
+    pub idle_timeout: Seconds,
+    pub group: GroupPlan,
+}
+
+/// A listener's identity. It has one owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ListenerKey {
+    pub address: SocketAddr,
+    pub protocol: Protocol,
+}
+
+impl std::fmt::Display for ListenerKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.address, self.protocol)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Allow {
+    Anyone,
+    /// Sorted, with no overlap: build it with [`Allow::only`].
+    Only(Vec<IpNet>),
+}
+
+impl Allow {
+    pub fn only(networks: impl IntoIterator<Item = IpNet>) -> Self {
+        let mut networks = IpNet::aggregate(&networks.into_iter().collect());
+        networks.sort();
+        Self::Only(networks)
+    }
+
+    pub fn admits(&self, client: IpAddr) -> bool {
+        match self {
+            Self::Anyone => true,
+            Self::Only(networks) => {
+                let after = networks.partition_point(|network| network.network() <= client);
+                networks[..after].last().is_some_and(|network| network.contains(&client))
+            }
+        }
+    }
+
+    /// Admits the clients that both admit.
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Anyone, allow) | (allow, Self::Anyone) => allow,
+            (Self::Only(left), Self::Only(right)) => {
+                // Two CIDRs are either apart, or one lies within the other.
+                let within = |inner: &[IpNet], outer: &[IpNet]| -> Vec<IpNet> {
+                    inner.iter().copied().filter(|network| outer.iter().any(|wide| wide.contains(network))).collect()
+                };
+                Self::only(within(&left, &right).into_iter().chain(within(&right, &left)))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupPlan {
+    pub policy: Policy,
+    /// Sorted by address.
+    pub members: Vec<MemberPlan>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemberPlan {
+    pub address: SocketAddr,
+    /// At 0 it keeps its connections and gets no new one.
+    pub weight: u32,
+    pub standing: Standing,
+    pub node: Option<String>,
+}
+
+/// New connections go to the first of these that has a healthy member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    SameNode,
+    SameZone,
+    Ready,
+    Terminating,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn only(networks: &[&str]) -> Allow {
+        Allow::only(networks.iter().map(|network| network.parse().unwrap()))
+    }
+
+    #[test]
+    fn nested_ranges_admit_the_whole_outer_one() {
+        let allow = only(&["10.1.0.0/16", "10.0.0.0/8", "2001:db8::/32"]);
+        for (client, admitted) in [("10.9.0.1", true), ("11.0.0.0", false), ("2001:db8::1", true), ("::1", false)] {
+            assert_eq!(allow.admits(client.parse().unwrap()), admitted, "{client}");
+        }
+    }
+
+    #[test]
+    fn two_lists_admit_only_what_they_share() {
+        let shared = only(&["10.0.0.0/8", "192.0.2.7/32"]).and(only(&["10.1.0.0/16", "192.0.2.0/24", "::/0"]));
+        assert_eq!(shared, only(&["10.1.0.0/16", "192.0.2.7/32"]));
+    }
+}

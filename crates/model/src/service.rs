@@ -1,0 +1,146 @@
+//! What Loadline needs to know of Kubernetes' own objects.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Family, Protocol, Seconds};
+
+/// Marks a Service as Loadline's. The standard finalizer can't: other controllers use it too.
+pub const OWN_FINALIZER: &str = "loadline.io/cleanup";
+/// Both go on in one write, and come off in one.
+pub const FINALIZERS: [&str; 2] = ["service.kubernetes.io/load-balancer-cleanup", OWN_FINALIZER];
+
+pub const ACCEPTED_CONDITION: &str = "loadline.io/Accepted";
+pub const READY_CONDITION: &str = "loadline.io/Ready";
+pub const PORTS_ERROR_CONDITION: &str = "LoadBalancerPortsError";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Service {
+    /// Seconds since 1970. The older of two rivals wins.
+    pub created: Option<i64>,
+    pub deleting: bool,
+    pub is_load_balancer: bool,
+    pub class: Option<String>,
+    pub annotations: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    pub ports: Vec<ServicePort>,
+    pub families: Vec<Family>,
+    pub dual_stack: Option<DualStack>,
+    /// `externalTrafficPolicy: Local`.
+    pub local_traffic: bool,
+    pub health_node_port: Option<u16>,
+    pub affinity: Option<Seconds>,
+    pub locality: Option<Locality>,
+    pub source_ranges: Vec<String>,
+    pub load_balancer_ip: Option<String>,
+    pub status: ServiceStatus,
+}
+
+impl Service {
+    pub fn has_own_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == OWN_FINALIZER)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServicePort {
+    /// Empty for the one unnamed port.
+    pub name: String,
+    pub protocol: Protocol,
+    pub port: u16,
+    pub node_port: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DualStack {
+    Prefer,
+    Require,
+}
+
+/// `spec.trafficDistribution`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Locality {
+    SameZone,
+    SameNode,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceStatus {
+    pub ingress: Vec<Ingress>,
+    /// Only the conditions that Loadline writes, sorted by kind.
+    pub conditions: Vec<Condition>,
+}
+
+impl ServiceStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.ingress.iter().filter_map(|ingress| ingress.ip)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ingress {
+    pub ip: Option<IpAddr>,
+    pub hostname: Option<String>,
+    /// `ipMode: Proxy`, without which kube-proxy takes the address for itself.
+    pub proxied: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Condition {
+    pub kind: String,
+    pub holds: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EndpointSlice {
+    /// The name of its Service, in the same namespace.
+    pub service: String,
+    pub ports: Vec<EndpointPort>,
+    pub endpoints: Vec<Endpoint>,
+    /// Of each of its endpoints, relative to the Service's others.
+    pub weight: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EndpointPort {
+    pub name: String,
+    pub protocol: Protocol,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub state: EndpointState,
+    pub node: Option<String>,
+    pub zone: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EndpointState {
+    Ready,
+    /// Shutting down, but still serving.
+    Terminating,
+    NotServing,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    /// Internal addresses first.
+    pub addresses: Vec<IpAddr>,
+    pub zone: Option<String>,
+    /// It carries the label that keeps it out of external load balancers.
+    pub excluded: bool,
+    /// It is about to be deleted.
+    pub leaving: bool,
+}

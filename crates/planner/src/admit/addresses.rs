@@ -1,0 +1,235 @@
+//! Choosing a balancer's addresses. What it already has comes first, always.
+
+use std::net::IpAddr;
+
+use loadline_model::{
+    AddressPool, AddressRange, AddressWish, Announce, Assigned, BalancerId, Diagnostic, Family, ObjectRef, Placement,
+    Scope, Stated, quoted,
+};
+
+use crate::inventory::{LOOPBACK_POOLS, find};
+use crate::world::{Hold, World};
+
+const SCOPE_KEY: &str = "loadline.io/scope";
+
+type NamedPool<'a> = (&'a String, &'a AddressPool);
+
+struct Request<'a> {
+    world: &'a World,
+    id: BalancerId,
+    namespace: &'a str,
+    placement: &'a Placement,
+    scope: Scope,
+    pool: Option<NamedPool<'a>>,
+    /// What the ledger has for this balancer.
+    current: &'a [Assigned],
+}
+
+/// One address for each wish that can be granted, and a diagnostic for each other.
+pub(super) fn assign(
+    world: &World,
+    service: &ObjectRef,
+    placement: &Placement,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Vec<Assigned> {
+    let id = BalancerId::of(service);
+    let current = world.inputs.ledger.balancers.get(&id).map_or(&[][..], |record| &record.addresses);
+    let mut request = Request { world, id, namespace: &service.namespace, placement, scope: placement.scope, pool: None, current };
+    request.find_pool(diagnostics);
+    request.settle_scope(diagnostics);
+    let mut assigned = Vec::new();
+    for wish in &placement.addresses {
+        match request.grant(wish, diagnostics) {
+            Ok(address) => assigned.push(address),
+            Err(refusal) if wish.required => diagnostics.push(refusal),
+            Err(refusal) => {
+                let message = format!("the Service prefers two families and gets one: {}", refusal.message);
+                diagnostics.push(Diagnostic::note("single_stack", "spec.ipFamilyPolicy", message));
+            }
+        }
+    }
+    assigned
+}
+
+/// Whoever has a better right to `ip` than `id`.
+pub(super) fn rival<'a>(world: &'a World, id: &BalancerId, ip: IpAddr) -> Option<&'a BalancerId> {
+    if let Some(owner) = world.inputs.ledger.claims.get(&ip) {
+        return Some(owner).filter(|owner| *owner != id);
+    }
+    // With no claim, as after a lost ledger, a running job counts most, then a record, then a status. Among
+    // equals there is no rival: the first to claim wins.
+    let right = |hold: &Hold| match hold {
+        Hold::Claim(_) | Hold::Job(_) => 3,
+        Hold::Record(_) => 2,
+        Hold::Status(_) => 1,
+        Hold::Node(_) => 0,
+    };
+    let own = world.holds.sources(&ip).filter(|hold| hold.balancer() == Some(id)).map(right).max().unwrap_or(0);
+    world.holds.sources(&ip).filter(|hold| right(hold) > own).find_map(Hold::balancer)
+}
+
+impl<'a> Request<'a> {
+    fn find_pool(&mut self, diagnostics: &mut Vec<Diagnostic>) {
+        let Some(Stated { key, value: name }) = &self.placement.pool else { return };
+        self.pool = find(self.world.pools(), name, self.namespace);
+        // No other pool stands in: the one that was meant may be private.
+        if self.pool.is_none() && !self.world.options.assume_ids {
+            let message = format!(
+                "{key} names {}, but namespace {} has no AddressPool with that name or ID; declare it, or remove the key",
+                quoted(name),
+                self.namespace
+            );
+            diagnostics.push(Diagnostic::error("unknown_pool", key, message));
+        }
+    }
+
+    fn settle_scope(&mut self, diagnostics: &mut Vec<Diagnostic>) {
+        if self.placement.scope_stated {
+            return;
+        }
+        let mut fixed = self.placement.addresses.iter().filter_map(|wish| wish.fixed.as_ref());
+        if let Some((_, pool)) = self.pool.or_else(|| fixed.find_map(|fixed| self.pool_of(fixed.value))) {
+            self.scope = pool.scope;
+        } else if self.scope == Scope::Public && self.current.iter().any(|assigned| assigned.scope == Scope::Private) {
+            self.scope = Scope::Private;
+            let message = format!("the balancer stays private; set {SCOPE_KEY} to private to confirm, or to public to expose it");
+            diagnostics.push(Diagnostic::warning("stays_private", SCOPE_KEY, message));
+        }
+    }
+
+    /// The pools that this namespace may use.
+    fn pools(&self) -> impl Iterator<Item = NamedPool<'a>> {
+        self.world.pools().iter().filter(|(_, pool)| pool.grant.allows(self.namespace))
+    }
+
+    /// Where pools overlap, an address counts as the named pool's, else as a reserved pool's.
+    fn pool_of(&self, ip: IpAddr) -> Option<NamedPool<'a>> {
+        let reserved = self.is_reserved(ip);
+        let others = self.pools().filter(|(_, pool)| !(reserved && pool.auto_assign));
+        self.pool.into_iter().chain(others).find(|(_, pool)| pool.contains(ip))
+    }
+
+    fn is_reserved(&self, ip: IpAddr) -> bool {
+        self.world.pools().values().any(|pool| !pool.auto_assign && pool.contains(ip))
+    }
+
+    fn fits(&self, (name, pool): NamedPool<'_>) -> bool {
+        pool.scope == self.scope && self.pool.is_none_or(|(wanted, _)| wanted == name)
+    }
+
+    fn grant(&self, wish: &AddressWish, diagnostics: &mut Vec<Diagnostic>) -> Result<Assigned, Diagnostic> {
+        let wanted = |ip: &IpAddr| {
+            Family::of(*ip) == wish.family
+                && wish.fixed.as_ref().is_none_or(|fixed| fixed.value == *ip)
+                && rival(self.world, &self.id, *ip).is_none()
+        };
+        let holds = [Hold::Record, Hold::Claim, Hold::Status].map(|hold| hold(self.id.clone()));
+        for ip in holds.iter().flat_map(|hold| self.world.holds.targets(hold)).copied().filter(wanted) {
+            if let Some(pool) = self.pool_of(ip).filter(|pool| self.fits(*pool)) {
+                return Ok(assigned(ip, pool));
+            }
+            if let Some(orphan) = self.current.iter().find(|assigned| assigned.ip == ip && self.outlives_pool(assigned)) {
+                let message = format!(
+                    "{ip} is no longer in any AddressPool, and stays in service; restore the pool, or move the \
+                     Service by naming another with loadline.io/pool"
+                );
+                diagnostics.push(Diagnostic::warning("address_outside_pools", "loadline.io/pool", message));
+                return Ok(orphan.clone());
+            }
+        }
+        match &wish.fixed {
+            Some(fixed) => self.take_fixed(fixed),
+            None => self.take_any(wish.family),
+        }
+    }
+
+    /// A slip in the inventory must not renumber a Service. The built-in pools are only stand-ins.
+    fn outlives_pool(&self, assigned: &Assigned) -> bool {
+        assigned.scope == self.scope
+            && self.pool.is_none_or(|(name, _)| *name == assigned.pool)
+            && !LOOPBACK_POOLS.contains(&assigned.pool.as_str())
+            && !self.world.pools().values().any(|pool| pool.contains(assigned.ip))
+    }
+
+    fn take_fixed(&self, Stated { key, value: ip }: &Stated<IpAddr>) -> Result<Assigned, Diagnostic> {
+        let refuse = |code, why: &str| Err(Diagnostic::error(code, key, format!("{key} asks for {ip}, {why}")));
+        if let Some(owner) = rival(self.world, &self.id, *ip) {
+            let owner = owner.service().map_or_else(|| owner.to_string(), |service| service.to_string());
+            return refuse("address_in_use", &format!("which {owner} has; choose another, or free it there"));
+        }
+        if self.world.holds.sources(ip).any(|hold| matches!(hold, Hold::Node(_))) {
+            return refuse("address_in_use", "which is a Node's own address; choose another");
+        }
+        match self.pool_of(*ip) {
+            Some(pool) if self.fits(pool) => Ok(assigned(*ip, pool)),
+            Some((name, pool)) => refuse(
+                "address_in_other_pool",
+                &format!("which is in the {} pool {name}, not where the Service's scope or pool points", pool.scope),
+            ),
+            None if self.world.options.assume_ids => Ok(self.assumed(*ip)),
+            None => refuse(
+                "address_outside_pools",
+                &format!("which is in no AddressPool that namespace {} may use; add it to one", self.namespace),
+            ),
+        }
+    }
+
+    fn assumed(&self, ip: IpAddr) -> Assigned {
+        Assigned { ip, pool: "(assumed)".into(), scope: self.scope, announce: Announce::None, interface: None, zone: None }
+    }
+
+    fn take_any(&self, family: Family) -> Result<Assigned, Diagnostic> {
+        let scope = self.scope;
+        let key = self.placement.pool.as_ref().map_or(SCOPE_KEY, |pool| &pool.key);
+        if let Some((name, pool)) = self.pool.filter(|(_, pool)| pool.scope != scope) {
+            let message = format!("{key} names the {} pool {name}, but the Service asks to be {scope}", pool.scope);
+            return Err(Diagnostic::error("conflicting_keys", key, message));
+        }
+        let ranges: Vec<(NamedPool<'_>, &AddressRange)> = self
+            .pools()
+            .filter(|pool| self.fits(*pool) && (pool.1.auto_assign || self.pool.is_some()))
+            .flat_map(|pool| pool.1.ranges.iter().map(move |range| (pool, range)))
+            .filter(|(_, range)| range.family() == family)
+            .collect();
+        if let Some(found) = ranges.iter().find_map(|&(pool, range)| Some(assigned(self.first_free(pool.1, range)?, pool))) {
+            return Ok(found);
+        }
+        let what = format!("{scope} {family} address");
+        Err(if ranges.is_empty() {
+            let message = format!("no AddressPool offers namespace {} a {what}; declare one that does", self.namespace);
+            Diagnostic::error("no_pool", key, message)
+        } else {
+            let message = format!("every {what} is taken; widen an AddressPool, or delete a Service that has one");
+            Diagnostic::error("pool_exhausted", key, message)
+        })
+    }
+
+    fn first_free(&self, pool: &AddressPool, range: &AddressRange) -> Option<IpAddr> {
+        let reserved: Vec<&AddressRange> =
+            self.world.pools().values().filter(|other| pool.auto_assign && !other.auto_assign).flat_map(|other| &other.ranges).collect();
+        // Both run in order, so one pass over the held addresses finds the first gap.
+        let mut held = self.world.holds.targets_from(range.first).copied().peekable();
+        let mut candidates = range.iter();
+        while let Some(ip) = candidates.next() {
+            while held.next_if(|other| *other < ip).is_some() {}
+            if let Some(reserved) = reserved.iter().find(|reserved| reserved.contains(ip)) {
+                candidates = AddressRange { first: reserved.last, last: range.last }.iter();
+                candidates.next();
+            } else if held.peek() != Some(&ip) {
+                return Some(ip);
+            }
+        }
+        None
+    }
+}
+
+fn assigned(ip: IpAddr, (name, pool): NamedPool<'_>) -> Assigned {
+    Assigned {
+        ip,
+        pool: name.clone(),
+        scope: pool.scope,
+        announce: if ip.is_loopback() { Announce::None } else { pool.announce },
+        interface: pool.interface.clone(),
+        zone: pool.zone.clone(),
+    }
+}

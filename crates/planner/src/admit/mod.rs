@@ -1,0 +1,126 @@
+//! From one Service to the writes that bring its balancer, its claims and its status in step.
+
+mod addresses;
+mod references;
+mod status;
+
+use loadline_model::{
+    BalancerId, Diagnostic, Event, FINALIZERS, Job, ObjectRef, Record, Service, ServiceStatus, Severity, Write,
+};
+
+use crate::options::Classless;
+use crate::world::{Hold, World};
+
+/// What Loadline makes of a Service that is its to serve.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Judgement {
+    pub dialect: &'static str,
+    /// Errors first.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+pub(crate) struct Admission {
+    pub job: Job,
+    pub judgement: Option<Judgement>,
+    /// It would take an address that someone else gives up.
+    pub lacks_address: bool,
+}
+
+pub(crate) fn admit(world: &World, name: &ObjectRef) -> Admission {
+    let id = BalancerId::of(name);
+    match world.inputs.services.get(name) {
+        Some(service) if is_ours(world, &id, service) => provide(world, name, &id, service),
+        service => Admission { job: tear_down(world, name, &id, service), judgement: None, lacks_address: false },
+    }
+}
+
+fn is_ours(world: &World, id: &BalancerId, service: &Service) -> bool {
+    let options = &world.options;
+    let by_class = match (&service.class, options.classless) {
+        (Some(class), _) => loadline_dialects::serves_class(class) && !options.left_classes.contains(class),
+        (None, Classless::All) => true,
+        (None, Classless::None) => false,
+        (None, Classless::Unserved) => {
+            service.status.ingress.is_empty()
+                || service.has_own_finalizer()
+                || world.inputs.ledger.balancers.contains_key(id)
+        }
+    };
+    service.is_load_balancer && !service.deleting && by_class
+}
+
+fn provide(world: &World, name: &ObjectRef, id: &BalancerId, service: &Service) -> Admission {
+    let stored = world.inputs.ledger.balancers.get(id);
+    let reading = loadline_dialects::read(service);
+    let mut diagnostics = reading.diagnostics;
+    let mut lacks_address = false;
+    let proposed = reading.intent.map(|intent| {
+        references::check(world, name, &intent, &mut diagnostics);
+        let addresses = addresses::assign(world, name, &intent.placement, &mut diagnostics);
+        lacks_address = addresses.len() < intent.placement.addresses.len();
+        Record { service: name.clone(), addresses, intent }
+    });
+    if world.options.strict {
+        let warnings = diagnostics.iter_mut().filter(|diagnostic| diagnostic.severity == Severity::Warning);
+        warnings.for_each(|warning| warning.severity = Severity::Error);
+    }
+    diagnostics.sort_by_key(|diagnostic| diagnostic.severity);
+    let record = if diagnostics.iter().any(Diagnostic::is_error) { last_good(world, id, stored) } else { proposed };
+
+    // The order is what makes a crash harmless: the finalizer before anything that needs cleaning up, a claim
+    // before the record that uses it, and a release only when neither record nor status shows the address.
+    let mut writes = Vec::new();
+    if let Some(record) = &record {
+        let missing = FINALIZERS.iter().filter(|ours| !service.finalizers.iter().any(|present| present == *ours));
+        if missing.clone().next().is_some() {
+            writes.push(Write::Finalizers(service.finalizers.iter().cloned().chain(missing.map(|&ours| ours.into())).collect()));
+        }
+        let unclaimed = record.addresses.iter().filter(|assigned| !world.inputs.ledger.claims.contains_key(&assigned.ip));
+        writes.extend(unclaimed.map(|assigned| Write::Claim(assigned.ip)));
+        writes.extend((stored != Some(record)).then(|| Write::Record(Box::new(record.clone()))));
+    }
+    let status = status::status(world, service, record.as_ref(), &diagnostics);
+    let events = status::events(service, &status, stored, record.as_ref(), &diagnostics);
+    writes.extend((status != service.status).then_some(Write::Status(status)));
+    writes.extend(releases(world, id, record.as_ref()));
+
+    let judgement = Some(Judgement { dialect: reading.dialect, diagnostics });
+    Admission { job: Job { service: name.clone(), writes, events }, judgement, lacks_address }
+}
+
+/// The stored record, less any address that has turned out to be another's.
+fn last_good(world: &World, id: &BalancerId, stored: Option<&Record>) -> Option<Record> {
+    let mut record = stored?.clone();
+    record.addresses.retain(|assigned| addresses::rival(world, id, assigned.ip).is_none());
+    Some(record)
+}
+
+/// Reads nothing of the Service's configuration, and takes whatever is absent as done.
+fn tear_down(world: &World, name: &ObjectRef, id: &BalancerId, service: Option<&Service>) -> Job {
+    let recorded = world.inputs.ledger.balancers.contains_key(id);
+    let mut writes = Vec::new();
+    if let Some(service) = service.filter(|service| service.has_own_finalizer() || status::has_own_conditions(service)) {
+        // An address that the ledger doesn't list as this balancer's is another controller's.
+        let ours = |ip| world.holds.sources(&ip).any(|hold| matches!(hold, Hold::Claim(own) | Hold::Record(own) if own == id));
+        let foreign = service.status.ingress.iter().filter(|ingress| !ingress.ip.is_some_and(ours));
+        let status = ServiceStatus { ingress: foreign.cloned().collect(), conditions: Vec::new() };
+        writes.extend((status != service.status).then_some(Write::Status(status)));
+    }
+    writes.extend(recorded.then_some(Write::DeleteRecord));
+    writes.extend(releases(world, id, None));
+    if let Some(service) = service.filter(|service| service.has_own_finalizer()) {
+        let others = service.finalizers.iter().filter(|finalizer| !FINALIZERS.contains(&finalizer.as_str()));
+        writes.push(Write::Finalizers(others.cloned().collect()));
+    }
+    let mut events = Vec::new();
+    if recorded {
+        events.push(Event::normal("DeletingLoadBalancer", "Deleting the balancer"));
+        events.push(Event::normal("DeletedLoadBalancer", "Deleted the balancer and freed its addresses"));
+    }
+    Job { service: name.clone(), writes, events }
+}
+
+fn releases(world: &World, id: &BalancerId, record: Option<&Record>) -> Vec<Write> {
+    let used = |ip| record.is_some_and(|record| record.addresses.iter().any(|assigned| assigned.ip == ip));
+    world.holds.targets(&Hold::Claim(id.clone())).iter().filter(|ip| !used(**ip)).map(|ip| Write::Release(*ip)).collect()
+}

@@ -1,0 +1,106 @@
+//! What a Service's owner gets to see: its status and its Events.
+
+use loadline_model::{
+    ACCEPTED_CONDITION, Condition, Diagnostic, Event, Ingress, PORTS_ERROR_CONDITION, Protocol, READY_CONDITION, Record,
+    Service, ServiceStatus, Serving, Severity, shortened,
+};
+
+use crate::world::World;
+
+/// Far below what the API server allows, and more than anyone reads.
+const LONGEST_MESSAGE: usize = 4000;
+const MOST_EVENTS: usize = 10;
+
+pub(super) fn has_own_conditions(service: &Service) -> bool {
+    service.status.condition(ACCEPTED_CONDITION).is_some()
+}
+
+pub(super) fn status(world: &World, service: &Service, record: Option<&Record>, diagnostics: &[Diagnostic]) -> ServiceStatus {
+    let addresses = record.iter().flat_map(|record| &record.addresses);
+    let mut ingress: Vec<_> = addresses.map(|assigned| Ingress { ip: Some(assigned.ip), hostname: None, proxied: true }).collect();
+    if record.is_none() {
+        // Another controller's address is left alone until there is one to put in its place, and one of ours
+        // whose record was lost waits there to be adopted again.
+        let unclaimed = |ingress: &&Ingress| ingress.ip.is_none_or(|ip| !world.inputs.ledger.claims.contains_key(&ip));
+        ingress.extend(service.status.ingress.iter().filter(unclaimed).cloned());
+    }
+    let mut conditions = Vec::new();
+    if service.ports.iter().any(|port| port.protocol == Protocol::Sctp) {
+        let message = "SCTP is not supported";
+        conditions.push(condition(PORTS_ERROR_CONDITION, true, "LoadBalancerMixedProtocolNotSupported", message));
+    }
+    conditions.push(accepted(record.is_some(), diagnostics));
+    conditions.push(ready(world, service, record));
+    ServiceStatus { ingress, conditions }
+}
+
+fn condition(kind: &str, holds: bool, reason: &str, message: &str) -> Condition {
+    Condition { kind: kind.into(), holds, reason: reason.into(), message: shortened(message, LONGEST_MESSAGE) }
+}
+
+fn accepted(has_record: bool, diagnostics: &[Diagnostic]) -> Condition {
+    let mut lines: Vec<String> = diagnostics.iter().map(Diagnostic::to_string).collect();
+    let (holds, reason) = match diagnostics.first().map(|worst| worst.severity) {
+        Some(Severity::Error) => (false, "Rejected"),
+        Some(Severity::Warning) => (true, "AcceptedWithWarnings"),
+        Some(Severity::Note) | None => (true, "Accepted"),
+    };
+    if !holds && has_record {
+        lines.push("The balancer keeps its last good configuration.".into());
+    }
+    condition(ACCEPTED_CONDITION, holds, reason, &lines.join("\n"))
+}
+
+fn ready(world: &World, service: &Service, record: Option<&Record>) -> Condition {
+    let addresses: Vec<_> = record.iter().flat_map(|record| &record.addresses).map(|assigned| assigned.ip).collect();
+    if addresses.is_empty() {
+        return condition(READY_CONDITION, false, "NoAddress", "The Service has no address.");
+    }
+    let mut judged = true;
+    for ip in &addresses {
+        match world.inputs.serving.get(ip) {
+            Some(Serving::No(why)) => return condition(READY_CONDITION, false, "NotServed", &format!("{ip} is not served: {why}")),
+            Some(Serving::Yes) => {}
+            None => judged = false,
+        }
+    }
+    if judged {
+        return condition(READY_CONDITION, true, "Served", "");
+    }
+    // Just after a start nothing has been observed yet, and that is no news.
+    let former = service.status.condition(READY_CONDITION).filter(|_| service.status.addresses().eq(addresses));
+    former.cloned().unwrap_or_else(|| condition(READY_CONDITION, false, "Starting", "No machine serves the address yet."))
+}
+
+/// Events tell of changes only, so that there are none at rest.
+pub(super) fn events(
+    service: &Service,
+    status: &ServiceStatus,
+    stored: Option<&Record>,
+    record: Option<&Record>,
+    diagnostics: &[Diagnostic],
+) -> Vec<Event> {
+    let changed = |kind| status.condition(kind).filter(|new| service.status.condition(kind) != Some(new));
+    let mut events = Vec::new();
+    let addresses = || status.addresses().map(|ip| ip.to_string()).collect::<Vec<_>>().join(" and ");
+    if record.is_some() && status.ingress != service.status.ingress && !status.ingress.is_empty() {
+        events.extend(stored.is_none().then(|| Event::normal("EnsuringLoadBalancer", "Creating a balancer")));
+        events.push(Event::normal("EnsuredLoadBalancer", format!("The balancer has {}", addresses())));
+    } else if record != stored {
+        events.push(Event::normal("UpdatedLoadBalancer", "The balancer follows the Service's new configuration"));
+    }
+    if changed(ACCEPTED_CONDITION).is_some() {
+        events.extend(diagnostics.iter().take(MOST_EVENTS).filter_map(|diagnostic| {
+            let reason = match diagnostic.severity {
+                Severity::Error => "SyncLoadBalancerFailed",
+                Severity::Warning => "LoadBalancerWarning",
+                Severity::Note => return None,
+            };
+            Some(Event { diagnostic: Some(diagnostic.clone()), ..Event::warning(reason, diagnostic.to_string()) })
+        }));
+    }
+    if let Some(ready) = changed(READY_CONDITION).filter(|ready| ready.reason == "NotServed") {
+        events.push(Event::warning("UnAvailableLoadBalancer", &ready.message));
+    }
+    events
+}

@@ -1,0 +1,53 @@
+//! Looking names up in the operator's inventory.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use loadline_model::{AddressPool, AddressRange, Announce, Grant, Scope, SecurityGroup};
+
+pub(crate) trait Entry {
+    fn grant(&self) -> &Grant;
+}
+
+impl Entry for AddressPool {
+    fn grant(&self) -> &Grant {
+        &self.grant
+    }
+}
+
+impl Entry for SecurityGroup {
+    fn grant(&self) -> &Grant {
+        &self.grant
+    }
+}
+
+/// The entry with this name, else the first with this ID. One that the namespace may not use looks like none, so
+/// that a tenant can't learn what others have.
+pub(crate) fn find<'a, T: Entry>(
+    entries: &'a BTreeMap<String, T>,
+    name: &str,
+    namespace: &str,
+) -> Option<(&'a String, &'a T)> {
+    let by_id = entries.iter().filter(|(_, entry)| entry.grant().ids.iter().any(|id| id == name));
+    entries.get_key_value(name).into_iter().chain(by_id).find(|(_, entry)| entry.grant().allows(namespace))
+}
+
+/// What a folder uses while it declares no pool.
+pub(crate) fn loopback_pools() -> BTreeMap<String, AddressPool> {
+    let pool = |scope, second| AddressPool {
+        grant: Grant::default(),
+        scope,
+        ranges: vec![AddressRange {
+            first: Ipv4Addr::new(127, second, 0, 1).into(),
+            last: Ipv4Addr::new(127, second, 0, 254).into(),
+        }],
+        zone: None,
+        auto_assign: true,
+        announce: Announce::None,
+        interface: None,
+    };
+    [(LOOPBACK_POOLS[0].into(), pool(Scope::Public, 80)), (LOOPBACK_POOLS[1].into(), pool(Scope::Private, 81))].into()
+}
+
+/// No object can have these names.
+pub(crate) const LOOPBACK_POOLS: [&str; 2] = ["(loopback public)", "(loopback private)"];

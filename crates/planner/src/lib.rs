@@ -1,0 +1,18 @@
+//! Every decision that Loadline makes, as pure functions of its [`Inputs`](loadline_model::Inputs).
+//!
+//! `admit` turns one Service into the writes that its balancer needs, and `resolve` turns one balancer into what a
+//! machine must do. The [`Planner`] knows which of them each change of input affects.
+#![forbid(unsafe_code)]
+
+mod admit;
+mod inventory;
+mod links;
+mod options;
+mod planner;
+mod queue;
+mod resolve;
+mod world;
+
+pub use admit::Judgement;
+pub use options::{Classless, Options, Site};
+pub use planner::{Planner, Settled, effect};

@@ -1,0 +1,45 @@
+/// The operator's choices. Every machine of a cluster must be given the same, `machine` apart.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub site: Site,
+    pub classless: Classless,
+    /// The name of this machine, and of its Node if it is one.
+    pub machine: String,
+    /// Classes that are another controller's, although a dialect of ours has them.
+    pub left_classes: Vec<String>,
+    /// Rejects what would warn.
+    pub strict: bool,
+    /// Takes every name from the inventory as known. Only for judging, never for serving.
+    pub assume_ids: bool,
+    pub ignore_exclude_label: bool,
+}
+
+impl Options {
+    pub fn new(site: Site) -> Self {
+        Self {
+            site,
+            classless: if site == Site::Folder { Classless::All } else { Classless::Unserved },
+            machine: String::new(),
+            left_classes: Vec::new(),
+            strict: false,
+            assume_ids: false,
+            ignore_exclude_label: false,
+        }
+    }
+}
+
+/// A folder belongs to the operator, so it may use loopback. A cluster's Services belong to its tenants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Site {
+    Folder,
+    Cluster,
+}
+
+/// Which Services without a `spec.loadBalancerClass` to serve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Classless {
+    /// Those for which no other controller has published an address.
+    Unserved,
+    All,
+    None,
+}

@@ -1,0 +1,257 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use loadline_model::{
+    BalancerId, BalancerPlan, Change, Event, Inputs, Job, ObjectRef, PlanChanges, Record, Service, Write,
+};
+
+use crate::admit::{Judgement, admit};
+use crate::links::Links;
+use crate::options::Options;
+use crate::queue::Queue;
+use crate::resolve::{Need, resolve};
+use crate::world::{Hold, World};
+
+/// Holds the inputs, and tracks which decisions are stale.
+///
+/// Feed it with [`apply`](Self::apply). Once it has *every* input, the leader takes jobs from
+/// [`next_job`](Self::next_job), applies the result of each write, and calls [`finish`](Self::finish). Every machine
+/// takes its plan from [`plan_changes`](Self::plan_changes).
+#[derive(Debug)]
+pub struct Planner {
+    world: World,
+    to_admit: Queue,
+    to_resolve: BTreeSet<BalancerId>,
+    /// Services with a job under way.
+    running: BTreeSet<ObjectRef>,
+    /// Services that lack an address which someone else may give up.
+    waiting: BTreeSet<ObjectRef>,
+    /// From each balancer to what its plan was made of.
+    needs: Links<BalancerId, Need>,
+}
+
+#[derive(Debug, Default)]
+pub struct Settled {
+    pub wrote_ledger: bool,
+    pub events: Vec<(ObjectRef, Event)>,
+}
+
+impl Planner {
+    pub fn new(options: Options) -> Self {
+        Self {
+            world: World::new(options),
+            to_admit: Queue::default(),
+            to_resolve: BTreeSet::new(),
+            running: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+            needs: Links::default(),
+        }
+    }
+
+    pub fn inputs(&self) -> &Inputs {
+        &self.world.inputs
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        let inputs = &mut self.world.inputs;
+        match change {
+            Change::Service(name, service) => {
+                if store(&mut inputs.services, &name, service.map(|service| *service)) {
+                    let published = inputs.services.get(&name).map(|service| service.status.addresses().collect());
+                    self.hold(Hold::Status(BalancerId::of(&name)), published.unwrap_or_default());
+                    self.resolve_users_of(&Need::Service(name.clone()));
+                    self.readmit(name);
+                }
+            }
+            Change::Slice(name, slice) => {
+                let service = slice.as_ref().map(|slice| ObjectRef::new(&name.namespace, &slice.service));
+                if store(&mut inputs.slices, &name, slice) {
+                    for service in self.world.slices.set(&name, service.clone()).into_iter().chain(service) {
+                        self.resolve_users_of(&Need::Service(service));
+                    }
+                }
+            }
+            Change::Node(name, node) => {
+                let addresses = node.as_ref().map(|node| node.addresses.clone()).unwrap_or_default();
+                if store(&mut inputs.nodes, &name, node) {
+                    if name == self.world.options.machine {
+                        self.resolve_all();
+                    }
+                    self.resolve_users_of(&Need::Nodes);
+                    self.hold(Hold::Node(name), addresses);
+                }
+            }
+            Change::Pool(name, pool) => {
+                if store(&mut inputs.pools, &name, pool) {
+                    self.readmit_all();
+                }
+            }
+            Change::SecurityGroup(name, group) => {
+                if store(&mut inputs.security_groups, &name, group) {
+                    self.readmit_all();
+                    self.resolve_all();
+                }
+            }
+            Change::Record(id, record) => self.apply_record(id, record.map(|record| *record)),
+            Change::Claim(ip, owner) => self.apply_claim(ip, owner),
+            Change::Serving(ip, serving) => {
+                if store(&mut inputs.serving, &ip, serving) {
+                    self.balancers_on(ip).iter().filter_map(BalancerId::service).for_each(|name| self.readmit(name));
+                }
+            }
+        }
+    }
+
+    fn apply_record(&mut self, id: BalancerId, record: Option<Record>) {
+        let addresses = record.iter().flat_map(|record| &record.addresses).map(|assigned| assigned.ip).collect();
+        if store(&mut self.world.inputs.ledger.balancers, &id, record) {
+            self.hold(Hold::Record(id.clone()), addresses);
+            self.reconsider(id);
+        }
+    }
+
+    fn apply_claim(&mut self, ip: IpAddr, owner: Option<BalancerId>) {
+        let claims = &mut self.world.inputs.ledger.claims;
+        let former = claims.get(&ip).cloned();
+        if store(claims, &ip, owner.clone()) {
+            for (id, owns) in former.map(|id| (id, false)).into_iter().chain(owner.map(|id| (id, true))) {
+                let hold = Hold::Claim(id.clone());
+                let others = self.world.holds.targets(&hold).iter().copied().filter(|other| *other != ip);
+                self.hold(hold, others.chain(owns.then_some(ip)).collect());
+                self.reconsider(id);
+            }
+        }
+    }
+
+    /// Moves a hold to `addresses`, and wakes whoever that matters to.
+    fn hold(&mut self, hold: Hold, addresses: Vec<IpAddr>) {
+        for ip in self.world.holds.set(&hold, addresses.iter().copied()) {
+            self.balancers_on(ip).into_iter().for_each(|id| self.reconsider(id));
+            if !addresses.contains(&ip) && self.world.holds.sources(&ip).next().is_none() {
+                std::mem::take(&mut self.waiting).into_iter().for_each(|name| self.readmit(name));
+            }
+        }
+    }
+
+    fn balancers_on(&self, ip: IpAddr) -> BTreeSet<BalancerId> {
+        self.world.holds.sources(&ip).filter_map(Hold::balancer).cloned().collect()
+    }
+
+    fn reconsider(&mut self, id: BalancerId) {
+        if let Some(name) = id.service() {
+            self.readmit(name);
+        }
+        self.to_resolve.insert(id);
+    }
+
+    fn resolve_users_of(&mut self, need: &Need) {
+        self.to_resolve.extend(self.needs.sources(need).cloned());
+    }
+
+    fn resolve_all(&mut self) {
+        self.to_resolve.extend(self.world.inputs.ledger.balancers.keys().cloned());
+    }
+
+    fn readmit(&mut self, name: ObjectRef) {
+        if !self.running.contains(&name) {
+            self.to_admit.push(name);
+        }
+    }
+
+    fn readmit_all(&mut self) {
+        let names: Vec<ObjectRef> = self.world.inputs.services.keys().cloned().collect();
+        names.into_iter().for_each(|name| self.readmit(name));
+    }
+
+    /// The next Service that needs writes. It gets no other job until [`finish`](Self::finish), and nobody else
+    /// gets the addresses that this one claims.
+    pub fn next_job(&mut self) -> Option<Job> {
+        while let Some(name) = self.to_admit.pop(&self.world) {
+            let admission = admit(&self.world, &name);
+            if admission.lacks_address {
+                self.waiting.insert(name.clone());
+            } else {
+                self.waiting.remove(&name);
+            }
+            if !admission.job.writes.is_empty() {
+                let claimed = admission.job.writes.iter().filter_map(|write| match write {
+                    Write::Claim(ip) => Some(*ip),
+                    _ => None,
+                });
+                self.world.holds.set(&Hold::Job(BalancerId::of(&name)), claimed);
+                self.running.insert(name);
+                return Some(admission.job);
+            }
+        }
+        None
+    }
+
+    /// Ends a job, done or failed. The Service is looked at again, so a failed job comes back.
+    pub fn finish(&mut self, service: &ObjectRef) {
+        self.running.remove(service);
+        self.hold(Hold::Job(BalancerId::of(service)), Vec::new());
+        self.readmit(service.clone());
+    }
+
+    /// Runs every job against the planner's own inputs, for a caller that has no other copy of them to keep.
+    pub fn settle(&mut self) -> Settled {
+        let mut settled = Settled::default();
+        while let Some(job) = self.next_job() {
+            for write in job.writes {
+                settled.wrote_ledger |= !matches!(write, Write::Finalizers(_) | Write::Status(_));
+                let service = self.inputs().services.get(&job.service);
+                self.apply(effect(&job.service, service, write));
+            }
+            self.finish(&job.service);
+            settled.events.extend(job.events.into_iter().map(|event| (job.service.clone(), event)));
+        }
+        settled
+    }
+
+    /// The plans that may have changed since the last call.
+    pub fn plan_changes(&mut self) -> PlanChanges {
+        let stale = std::mem::take(&mut self.to_resolve);
+        let resolve_one = |id: BalancerId| {
+            let (plan, needs) = resolve(&self.world, &id).unzip();
+            self.needs.set(&id, needs.unwrap_or_default());
+            (id, plan)
+        };
+        stale.into_iter().map(resolve_one).collect()
+    }
+
+    pub fn plan(&self, id: &BalancerId) -> Option<BalancerPlan> {
+        resolve(&self.world, id).map(|(plan, _)| plan)
+    }
+
+    /// What admission makes of a Service as things stand; `None` if it is not Loadline's.
+    pub fn judge(&self, service: &ObjectRef) -> Option<Judgement> {
+        admit(&self.world, service).judgement
+    }
+}
+
+/// What a write, made for the Service `name`, does to the inputs.
+pub fn effect(name: &ObjectRef, service: Option<&Service>, write: Write) -> Change {
+    let edited = |edit: &dyn Fn(&mut Service)| {
+        let mut service = service.cloned().map(Box::new);
+        service.as_deref_mut().map(edit);
+        Change::Service(name.clone(), service.filter(|service| !service.deleting || !service.finalizers.is_empty()))
+    };
+    match write {
+        Write::Finalizers(finalizers) => edited(&|service| service.finalizers.clone_from(&finalizers)),
+        Write::Status(status) => edited(&|service| service.status.clone_from(&status)),
+        Write::Claim(ip) => Change::Claim(ip, Some(BalancerId::of(name))),
+        Write::Release(ip) => Change::Claim(ip, None),
+        Write::Record(record) => Change::Record(BalancerId::of(name), Some(record)),
+        Write::DeleteRecord => Change::Record(BalancerId::of(name), None),
+    }
+}
+
+/// Returns whether the map changed.
+fn store<K: Ord + Clone, V: PartialEq>(map: &mut BTreeMap<K, V>, key: &K, value: Option<V>) -> bool {
+    let changed = map.get(key) != value.as_ref();
+    match value {
+        Some(value) => map.insert(key.clone(), value),
+        None => map.remove(key),
+    };
+    changed
+}

@@ -1,0 +1,171 @@
+//! Finding a group's members among a Service's endpoints or the cluster's nodes.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use loadline_model::{
+    Check, Diagnostic, Endpoint, EndpointState, Family, GroupPlan, Listener, Locality, MemberKind, MemberPlan, Node,
+    ObjectRef, Protocol, Service, Standing, is_host_address,
+};
+
+use super::Need;
+use crate::options::Site;
+use crate::world::{Hold, World};
+
+pub(super) const NO_ELIGIBLE_NODE: &str = "no eligible node: remove the label \
+    node.kubernetes.io/exclude-from-external-load-balancers from one, or run with --ignore-exclude-label";
+
+/// More would say nothing new.
+const MOST_DIAGNOSTICS: usize = 20;
+
+pub(super) struct Finder<'a> {
+    world: &'a World,
+    diagnostics: Vec<Diagnostic>,
+    needs: Vec<Need>,
+}
+
+/// An endpoint that serves one listener's port.
+struct Serving<'a> {
+    endpoint: &'a Endpoint,
+    port: u16,
+    weight: u32,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(world: &'a World) -> Self {
+        Self { world, diagnostics: Vec::new(), needs: Vec::new() }
+    }
+
+    pub fn finish(self) -> (Vec<Diagnostic>, Vec<Need>) {
+        (self.diagnostics, self.needs)
+    }
+
+    /// Port names and node ports come from the Service as it is now, even if that edit was rejected: a node port
+    /// that it has given up may already be another Service's.
+    pub fn group(&mut self, name: &ObjectRef, listener: &Listener, family: Family) -> GroupPlan {
+        self.needs.push(Need::Service(name.clone()));
+        let service = self.world.inputs.services.get(name);
+        let port = service.and_then(|service| {
+            service.ports.iter().find(|port| (port.port, port.protocol) == (listener.port, listener.protocol))
+        });
+        let endpoints = self.endpoints(name, port.map_or(&listener.port_name, |port| &port.name), listener.protocol, family);
+        let node_port = port.and_then(|port| port.node_port).filter(|_| listener.members == MemberKind::NodePorts);
+        self.needs.extend(node_port.map(|_| Need::Nodes));
+
+        let mut policy = listener.policy.clone();
+        let mut members = match service.zip(node_port).filter(|_| !self.world.inputs.nodes.is_empty()) {
+            Some((service, node_port)) => self.nodes(service, &endpoints, node_port, family),
+            None => {
+                // Pods stand in for missing node ports, and have no node's health port.
+                let health_port = service.and_then(|service| service.health_node_port);
+                if let Some(probe) = policy.probe.as_mut().filter(|probe| probe.port.is_some() && probe.port == health_port) {
+                    (probe.check, probe.port) = (Check::Tcp, None);
+                    policy.probe.take_if(|_| listener.protocol == Protocol::Udp);
+                }
+                endpoints.iter().map(|serving| self.pod(service, serving)).collect()
+            }
+        };
+        members.retain(|member| self.may_forward_to(member.address, listener.protocol));
+        // An endpoint can stand in two slices while it moves between them.
+        members.sort_by_key(|member| (member.address, member.standing));
+        members.dedup_by_key(|member| member.address);
+        GroupPlan { policy, members }
+    }
+
+    /// Those of `family`, or else of the other: the proxy can change family.
+    fn endpoints(&self, service: &ObjectRef, port_name: &str, protocol: Protocol, family: Family) -> Vec<Serving<'a>> {
+        let world = self.world;
+        let mut found = Vec::new();
+        for slice in world.slices.sources(service).filter_map(|name| world.inputs.slices.get(name)) {
+            if let Some(port) = slice.ports.iter().find(|port| port.name == port_name && port.protocol == protocol) {
+                let serving = slice.endpoints.iter().filter(|endpoint| endpoint.state != EndpointState::NotServing);
+                found.extend(serving.map(|endpoint| Serving { endpoint, port: port.port, weight: slice.weight }));
+            }
+        }
+        if found.iter().any(|serving| Family::of(serving.endpoint.address) == family) {
+            found.retain(|serving| Family::of(serving.endpoint.address) == family);
+        }
+        found
+    }
+
+    fn pod(&self, service: Option<&Service>, serving: &Serving<'_>) -> MemberPlan {
+        let Endpoint { address, state, node, zone } = serving.endpoint;
+        let machine = &self.world.options.machine;
+        let own_zone = self.world.inputs.nodes.get(machine).and_then(|node| node.zone.as_ref());
+        // As in kube-proxy, the Local policy overrules the hint.
+        let locality = service.filter(|service| !service.local_traffic).and_then(|service| service.locality);
+        let standing = match locality {
+            _ if *state == EndpointState::Terminating => Standing::Terminating,
+            Some(Locality::SameNode) if node.as_ref() == Some(machine) => Standing::SameNode,
+            Some(_) if own_zone.is_some() && zone.as_ref() == own_zone => Standing::SameZone,
+            _ => Standing::Ready,
+        };
+        MemberPlan { address: SocketAddr::new(*address, serving.port), weight: serving.weight, standing, node: node.clone() }
+    }
+
+    /// A Node's Ready condition is left to the probes: removing a node because it flapped would cut connections.
+    fn nodes(&mut self, service: &Service, endpoints: &[Serving<'_>], port: u16, family: Family) -> Vec<MemberPlan> {
+        let world = self.world;
+        let eligible = |node: &Node| !node.excluded || world.options.ignore_exclude_label;
+        if !world.inputs.nodes.values().any(eligible) {
+            self.report("no_eligible_node", NO_ELIGIBLE_NODE.into());
+        }
+        let mut ready_pods: BTreeMap<&str, u32> = BTreeMap::new();
+        for Serving { endpoint, .. } in endpoints {
+            if let Some(node) = &endpoint.node {
+                *ready_pods.entry(node).or_default() += u32::from(endpoint.state == EndpointState::Ready);
+            }
+        }
+        // kube-proxy refuses traffic for a Service with no endpoints. A folder may simply not list them.
+        if endpoints.is_empty() && world.options.site == Site::Cluster {
+            return Vec::new();
+        }
+        // A node port answers only in the families that the Service has endpoints in.
+        let family = endpoints.first().map_or(family, |serving| Family::of(serving.endpoint.address));
+        let mut members = Vec::new();
+        for (name, node) in world.inputs.nodes.iter().filter(|(_, node)| eligible(node)) {
+            let (weight, terminating) = match ready_pods.get(name.as_str()) {
+                _ if !service.local_traffic || endpoints.is_empty() => (1, node.leaving),
+                Some(&pods) => (pods.max(1), pods == 0),
+                None => continue,
+            };
+            let Some(ip) = node.addresses.iter().find(|ip| Family::of(**ip) == family) else {
+                self.report("member_skipped", format!("node {name} is left out: it has no {family} address"));
+                continue;
+            };
+            let standing = if terminating { Standing::Terminating } else { Standing::Ready };
+            members.push(MemberPlan { address: SocketAddr::new(*ip, port), weight, standing, node: Some(name.clone()) });
+        }
+        members
+    }
+
+    fn may_forward_to(&mut self, member: SocketAddr, protocol: Protocol) -> bool {
+        let ip = member.ip();
+        let why = if !is_host_address(ip) {
+            "it is not a host's address"
+        } else if ip.is_loopback() && self.world.options.site == Site::Cluster {
+            "loopback is allowed only in a folder"
+        } else if self.is_listener(ip, member.port(), protocol) {
+            "it is one of Loadline's own listeners, and traffic could go round for ever"
+        } else {
+            return true;
+        };
+        self.report("member_skipped", format!("{member} is left out: {why}"));
+        false
+    }
+
+    fn is_listener(&self, ip: IpAddr, port: u16, protocol: Protocol) -> bool {
+        let records = self.world.holds.sources(&ip).filter_map(|hold| match hold {
+            Hold::Record(id) => self.world.inputs.ledger.balancers.get(id),
+            _ => None,
+        });
+        records.flat_map(|record| &record.intent.listeners).any(|listener| (listener.port, listener.protocol) == (port, protocol))
+    }
+
+    fn report(&mut self, code: &str, message: String) {
+        let diagnostic = Diagnostic::warning(code, "spec.ports", message);
+        if self.diagnostics.len() < MOST_DIAGNOSTICS && !self.diagnostics.contains(&diagnostic) {
+            self.diagnostics.push(diagnostic);
+        }
+    }
+}

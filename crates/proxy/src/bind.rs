@@ -1,0 +1,54 @@
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+
+use loadline_model::{ListenerKey, Protocol};
+use socket2::{Domain, Socket, Type};
+
+/// The kernel lowers both to its own limits, `somaxconn` and `rmem_max`.
+const BACKLOG: i32 = 65_535;
+const UDP_RECEIVE_BUFFER: usize = 4 << 20;
+
+/// One socket for each worker. An error says what to do about it.
+pub(crate) fn bind(key: ListenerKey, workers: usize) -> io::Result<Vec<OwnedFd>> {
+    let all = || {
+        // SO_REUSEPORT would quietly share the port with another process of this user, so look first without it.
+        socket(key, false)?;
+        (0..workers).map(|_| socket(key, true)).collect::<io::Result<_>>()
+    };
+    all().map_err(|error| {
+        let advice = match error.kind() {
+            ErrorKind::AddrInUse => "another program on this machine listens there, or on that port of every address",
+            ErrorKind::PermissionDenied => "ports below 1024 need root or CAP_NET_BIND_SERVICE",
+            ErrorKind::AddrNotAvailable => "an address that is not this machine's own needs root or CAP_NET_RAW",
+            _ => return io::Error::new(error.kind(), format!("cannot listen on {key}: {error}")),
+        };
+        io::Error::new(error.kind(), format!("cannot listen on {key}: {advice}"))
+    })
+}
+
+fn socket(key: ListenerKey, shared: bool) -> io::Result<OwnedFd> {
+    let is_tcp = key.protocol == Protocol::Tcp;
+    let kind = if is_tcp { Type::STREAM } else { Type::DGRAM };
+    let socket = Socket::new(Domain::for_address(key.address), kind.nonblocking(), None)?;
+    // The address is on no interface, so it takes this to bind it and to send from it. Without the privilege,
+    // the bind still works for the machine's own addresses and fails clearly for others.
+    let _ = match key.address {
+        address if address.ip().is_loopback() => Ok(()),
+        SocketAddr::V4(_) => socket.set_ip_transparent_v4(true),
+        SocketAddr::V6(_) => socket.set_ip_transparent_v6(true),
+    };
+    socket.set_reuse_port(shared)?;
+    if is_tcp {
+        socket.set_reuse_address(true)?;
+        // Accepted sockets inherit it, which saves a call for each.
+        socket.set_tcp_nodelay(true)?;
+    } else {
+        socket.set_recv_buffer_size(UDP_RECEIVE_BUFFER)?;
+    }
+    socket.bind(&key.address.into())?;
+    if is_tcp && shared {
+        socket.listen(BACKLOG)?;
+    }
+    Ok(socket.into())
+}

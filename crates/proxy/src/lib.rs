@@ -1,0 +1,16 @@
+//! The user-space data path.
+//!
+//! Each worker is a thread with its own runtime and its own socket for every listener, among which the kernel
+//! spreads clients (`SO_REUSEPORT`). Workers share a [`Listener`]'s configuration and counters, and no lock.
+
+mod bind;
+mod listener;
+mod proxy;
+mod session;
+mod socket;
+mod tcp;
+mod udp;
+mod worker;
+
+pub use listener::{Config, Counters, Listener};
+pub use proxy::Proxy;

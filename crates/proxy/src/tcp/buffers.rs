@@ -1,0 +1,67 @@
+//! The memory that a worker's connections borrow for the moment in which they move bytes.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::io::{Errno, Result};
+use rustix::net::{RecvFlags, recv};
+use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
+
+/// A read that fills it marks a bulk transfer. It is also the most that a stalled connection holds on the heap.
+const SCRATCH: usize = 32 * 1024;
+/// Enough for a request's head or a ClientHello, and below the mark of a bulk transfer.
+const EARLY_READ: usize = 8 * 1024;
+/// The largest that the kernel gives an unprivileged process by default.
+pub(super) const PIPE_SIZE: usize = 1 << 20;
+/// A pipe stays with a connection whose reader is slow. When all are taken, the others copy.
+const MOST_PIPES: usize = 16;
+
+pub(crate) struct Buffers {
+    pub(super) scratch: Box<[u8]>,
+    spare_pipes: Vec<Pipe>,
+    pipes: usize,
+}
+
+pub(super) struct Pipe {
+    pub reader: OwnedFd,
+    pub writer: OwnedFd,
+}
+
+impl Default for Buffers {
+    fn default() -> Self {
+        Self { scratch: vec![0; SCRATCH].into(), spare_pipes: Vec::new(), pipes: 0 }
+    }
+}
+
+impl Buffers {
+    /// Appends what the client has sent so far to `opening`, and returns how much that was.
+    pub(super) fn read_early(&mut self, client: impl AsFd, opening: &mut Vec<u8>) -> Result<usize> {
+        let length = match recv(client, &mut self.scratch[..EARLY_READ], RecvFlags::empty()) {
+            Ok((length, _)) => length,
+            Err(Errno::AGAIN) => 0,
+            Err(error) => return Err(error),
+        };
+        opening.extend_from_slice(&self.scratch[..length]);
+        Ok(length)
+    }
+
+    pub(super) fn take_pipe(&mut self) -> Option<Pipe> {
+        if self.spare_pipes.is_empty() && self.pipes < MOST_PIPES {
+            let (reader, writer) = pipe_with(PipeFlags::NONBLOCK | PipeFlags::CLOEXEC).ok()?;
+            // A failure counts against the limit, so that it isn't tried again for every read. A small pipe would
+            // be slower than copying.
+            self.pipes += 1;
+            fcntl_setpipe_size(&writer, PIPE_SIZE).ok()?;
+            return Some(Pipe { reader, writer });
+        }
+        self.spare_pipes.pop()
+    }
+
+    /// A pipe that still holds one connection's bytes must never reach another.
+    pub(super) fn return_pipe(&mut self, pipe: Pipe, is_empty: bool) {
+        if is_empty {
+            self.spare_pipes.push(pipe);
+        } else {
+            self.pipes -= 1;
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! TCP: accept, connect to a member, and relay.
+
+mod buffers;
+mod connect;
+mod relay;
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use buffers::Buffers;
+use loadline_members::{Flow, is_own_fault, proxy_header};
+use rustix::io::Errno;
+use rustix::net::{SocketFlags, acceptfrom_with, sockopt};
+use tokio::io::Interest;
+
+use crate::listener::{Listener, count};
+use crate::session::Entry;
+use crate::socket::register;
+use crate::worker::Worker;
+
+const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
+
+/// Clients to take in one go, so that a flood on one listener leaves time for the others.
+const ACCEPTS_A_TURN: usize = 64;
+/// Out of descriptors, accept fails at once and for ever; this keeps it from spinning.
+const PAUSE_WHEN_SHORT: Duration = Duration::from_millis(100);
+
+pub(crate) async fn serve(worker: Rc<Worker>, listener: Arc<Listener>, socket: OwnedFd) -> io::Result<Infallible> {
+    let socket = register(socket, Interest::READABLE)?;
+    'waiting: loop {
+        let mut ready = socket.readable().await?;
+        for _ in 0..ACCEPTS_A_TURN {
+            match acceptfrom_with(&socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
+                Ok((stream, peer)) => {
+                    if let Some(client) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) {
+                        admit(&worker, &listener, stream, client);
+                    }
+                }
+                Err(Errno::AGAIN) => {
+                    ready.clear_ready();
+                    continue 'waiting;
+                }
+                Err(error) if is_own_fault(&error.into()) => tokio::time::sleep(PAUSE_WHEN_SHORT).await,
+                // The error was that one client's.
+                Err(_) => {}
+            }
+        }
+        tokio::task::yield_now().await;
+    }
+}
+
+fn admit(worker: &Rc<Worker>, listener: &Arc<Listener>, stream: OwnedFd, client: SocketAddr) {
+    let refusals = if !listener.config.load().allow.admits(client.ip()) {
+        &listener.counters.refused_by_access
+    } else if worker.sessions.is_full() {
+        &listener.counters.refused_at_limit
+    } else {
+        let flow = Flow { client, listener: listener.key.address };
+        worker.sessions.start(listener, |session| forward(Rc::clone(worker), session, stream, flow));
+        return;
+    };
+    count(refusals);
+    reset_on_close(&stream);
+}
+
+async fn forward(worker: Rc<Worker>, session: Entry, client: OwnedFd, flow: Flow) {
+    let version = session.listener.config.load().group.policy.proxy_protocol;
+    let mut opening = version.map(|version| proxy_header(version, flow)).unwrap_or_default();
+    // A client that speaks first has mostly done so by now.
+    let Ok(early) = worker.tcp.borrow_mut().read_early(&client, &mut opening) else { return };
+    session.moved(early, 0);
+    // Boxed, so that an idle connection doesn't carry the state of its beginning.
+    let Some((member, stream)) = Box::pin(connect::to_member(&session.listener, flow, !opening.is_empty())).await else {
+        count(&session.listener.counters.refused_for_no_member);
+        return reset_on_close(&client);
+    };
+    let _ = session.member.set(member);
+    session.moved(0, 0);
+    if let Ok(client) = register(client, BOTH_WAYS) {
+        relay::relay(&worker, &session, &client, &stream, opening).await;
+    }
+}
+
+/// Makes the peer see an error, where an orderly close would look like a complete answer.
+fn reset_on_close(stream: impl AsFd) {
+    let _ = sockopt::set_socket_linger(stream, Some(Duration::ZERO));
+}

@@ -1,0 +1,201 @@
+//! Moves bytes both ways between two sockets, holding no buffer while both are quiet.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+
+use rustix::io::{Errno, Result};
+use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, shutdown};
+use rustix::pipe::{SpliceFlags, splice};
+
+use super::buffers::{PIPE_SIZE, Pipe};
+use super::reset_on_close;
+use crate::session::Session;
+use crate::socket::Socket;
+use crate::worker::Worker;
+
+/// After this many bytes in one go, the worker's other connections get a turn.
+const BYTES_A_TURN: usize = 2 << 20;
+/// A splice that moves less than this ends a bulk transfer: copying is cheaper.
+const SMALLEST_SPLICE: usize = 4096;
+
+/// Sends `opening` to the member first. Each side's end of stream is passed on, and so is a reset.
+pub(super) async fn relay(worker: &Worker, session: &Session, client: &Socket, member: &Socket, opening: Vec<u8>) {
+    let mut up = Direction::new(worker, client, member, opening);
+    let mut down = Direction::new(worker, member, client, Vec::new());
+    loop {
+        let step = poll_fn(|cx| {
+            let polls = [up.poll(cx), down.poll(cx)];
+            let (sent, received) = (std::mem::take(&mut up.moved), std::mem::take(&mut down.moved));
+            if sent + received > 0 {
+                session.moved(sent, received);
+            }
+            match polls {
+                [Poll::Ready(Step::Reset), _] | [_, Poll::Ready(Step::Reset)] => Poll::Ready(Step::Reset),
+                [Poll::Ready(Step::Ended), Poll::Ready(Step::Ended)] => Poll::Ready(Step::Ended),
+                [Poll::Ready(Step::Yield), _] | [_, Poll::Ready(Step::Yield)] => Poll::Ready(Step::Yield),
+                _ => {
+                    // When both have ended, closing tells the peers, and saves these calls.
+                    up.pass_on_end();
+                    down.pass_on_end();
+                    Poll::Pending
+                }
+            }
+        });
+        match step.await {
+            Step::Yield => tokio::task::yield_now().await,
+            Step::Ended => return,
+            Step::Reset => return [client, member].into_iter().for_each(reset_on_close),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Yield,
+    Ended,
+    Reset,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Copying,
+    Splicing,
+    /// The source has ended, and the destination has not been told.
+    Ending,
+    Ended,
+}
+
+/// Bytes that were read and that the destination has not taken yet. Nothing more is read until it has.
+enum Backlog {
+    None,
+    Heap { bytes: Vec<u8>, sent: usize },
+    Pipe { pipe: Pipe, left: usize },
+}
+
+struct Direction<'a> {
+    worker: &'a Worker,
+    from: &'a Socket,
+    to: &'a Socket,
+    state: State,
+    backlog: Backlog,
+    moved: usize,
+}
+
+impl<'a> Direction<'a> {
+    fn new(worker: &'a Worker, from: &'a Socket, to: &'a Socket, opening: Vec<u8>) -> Self {
+        let backlog = if opening.is_empty() { Backlog::None } else { Backlog::Heap { bytes: opening, sent: 0 } };
+        Self { worker, from, to, state: State::Copying, backlog, moved: 0 }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
+        while matches!(self.state, State::Copying | State::Splicing) {
+            if self.moved >= BYTES_A_TURN {
+                return Poll::Ready(Step::Yield);
+            }
+            if !matches!(self.backlog, Backlog::None) {
+                let Ok(mut writable) = ready!(self.to.poll_write_ready(cx)) else { return Poll::Ready(Step::Reset) };
+                if !self.flush() {
+                    writable.clear_ready();
+                }
+                continue;
+            }
+            let Ok(mut readable) = ready!(self.from.poll_read_ready(cx)) else { return Poll::Ready(Step::Reset) };
+            let pipe = if self.state == State::Splicing { self.worker.tcp.borrow_mut().take_pipe() } else { None };
+            match if let Some(pipe) = pipe { self.splice_in(pipe) } else { self.copy() } {
+                Ok(More::Maybe) => {}
+                Ok(More::No) | Err(Errno::AGAIN) => readable.clear_ready(),
+                Err(_) => return Poll::Ready(Step::Reset),
+            }
+        }
+        Poll::Ready(Step::Ended)
+    }
+
+    fn copy(&mut self) -> Result<More> {
+        let scratch = &mut self.worker.tcp.borrow_mut().scratch;
+        let (length, _) = recv(self.from, &mut scratch[..], RecvFlags::empty())?;
+        let filled = length == scratch.len();
+        self.moved += length;
+        self.state = match length {
+            0 => State::Ending,
+            _ if filled => State::Splicing,
+            _ => State::Copying,
+        };
+        if length > 0 {
+            match send(self.to, &scratch[..length], SendFlags::NOSIGNAL) {
+                Ok(sent) if sent == length => {}
+                Ok(sent) => self.backlog = Backlog::Heap { bytes: scratch[sent..length].to_vec(), sent: 0 },
+                Err(Errno::AGAIN) => self.backlog = Backlog::Heap { bytes: scratch[..length].to_vec(), sent: 0 },
+                Err(_) => self.state = State::Ended,
+            }
+        }
+        // A short read has emptied the socket, so the read that would say so is saved.
+        Ok(if filled { More::Maybe } else { More::No })
+    }
+
+    fn splice_in(&mut self, pipe: Pipe) -> Result<More> {
+        let spliced = splice(self.from, None, &pipe.writer, None, PIPE_SIZE, SpliceFlags::NONBLOCK | SpliceFlags::MOVE);
+        let left = spliced.unwrap_or(0);
+        self.moved += left;
+        if left < SMALLEST_SPLICE && spliced != Err(Errno::AGAIN) {
+            // That includes 0, which may be the end of the stream or only urgent data: the next read tells.
+            self.state = State::Copying;
+        }
+        if left == 0 {
+            self.worker.tcp.borrow_mut().return_pipe(pipe, true);
+        } else {
+            self.backlog = Backlog::Pipe { pipe, left };
+        }
+        // A pipe can run out of slots before the socket runs out of bytes.
+        spliced.map(|_| More::Maybe)
+    }
+
+    /// Writes what it can of the backlog, and returns false if the destination is full.
+    fn flush(&mut self) -> bool {
+        let done = match &mut self.backlog {
+            Backlog::None => Ok(true),
+            Backlog::Heap { bytes, sent } => send(self.to, &bytes[*sent..], SendFlags::NOSIGNAL).map(|length| {
+                *sent += length;
+                *sent == bytes.len()
+            }),
+            Backlog::Pipe { pipe, left } => {
+                splice(&pipe.reader, None, self.to, None, *left, SpliceFlags::NONBLOCK | SpliceFlags::MOVE).map(|length| {
+                    *left -= length;
+                    *left == 0
+                })
+            }
+        };
+        match done {
+            Err(Errno::AGAIN) => return false,
+            Ok(true) => self.drop_backlog(),
+            Ok(false) => {}
+            // The destination is gone, but what it sent before may still be unread: the other direction goes on.
+            Err(_) => self.state = State::Ended,
+        }
+        true
+    }
+
+    fn drop_backlog(&mut self) {
+        if let Backlog::Pipe { pipe, left } = std::mem::replace(&mut self.backlog, Backlog::None) {
+            self.worker.tcp.borrow_mut().return_pipe(pipe, left == 0);
+        }
+    }
+
+    fn pass_on_end(&mut self) {
+        if self.state == State::Ending {
+            let _ = shutdown(self.to, Shutdown::Write);
+            self.state = State::Ended;
+        }
+    }
+}
+
+/// Whether the source may have more to read.
+enum More {
+    Maybe,
+    No,
+}
+
+impl Drop for Direction<'_> {
+    fn drop(&mut self) {
+        self.drop_backlog();
+    }
+}

@@ -1,0 +1,198 @@
+//! UDP: each client address and port is a flow, with its own socket towards one member.
+
+mod batch;
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+pub(crate) use batch::Batch;
+use hashlink::LinkedHashMap;
+use loadline_members::{Flow, Health, Moment, is_own_fault};
+use rustix::io::Errno;
+use rustix::net::{SendFlags, SocketType, connect, send, sendto};
+use tokio::io::Interest;
+use tokio::task::yield_now;
+
+use crate::listener::{Config, Listener, count};
+use crate::session::{Entry, Session};
+use crate::socket::{Socket, register, towards};
+use crate::worker::Worker;
+
+/// Flows that a listener may have on one worker however crowded it is, so that a flood can't shut others out.
+const ASSURED_FLOWS: usize = 64;
+/// Full batches to take in a row before the worker's other sockets get a turn.
+const BATCHES_A_TURN: usize = 8;
+
+/// One worker's side of a listener.
+struct Port {
+    worker: Rc<Worker>,
+    listener: Arc<Listener>,
+    /// Bound to the listener's address, so replies leave from exactly where the client sent.
+    socket: Socket,
+    /// From the longest unheard to the last heard.
+    flows: RefCell<LinkedHashMap<SocketAddr, OpenFlow>>,
+}
+
+struct OpenFlow {
+    session: Rc<Session>,
+    upstream: Rc<Socket>,
+}
+
+impl Drop for OpenFlow {
+    fn drop(&mut self) {
+        self.session.end();
+    }
+}
+
+pub(crate) async fn serve(worker: Rc<Worker>, listener: Arc<Listener>, socket: OwnedFd) -> io::Result<Infallible> {
+    let socket = register(socket, Interest::READABLE)?;
+    let port = Rc::new(Port { worker, listener, socket, flows: RefCell::default() });
+    loop {
+        let mut ready = port.socket.readable().await?;
+        if (0..BATCHES_A_TURN).all(|_| port.forward_batch()) {
+            yield_now().await;
+        } else {
+            ready.clear_ready();
+        }
+    }
+}
+
+impl Port {
+    /// Returns whether more may be queued.
+    fn forward_batch(self: &Rc<Self>) -> bool {
+        let batch = &mut *self.worker.udp.borrow_mut();
+        if let Err(error) = batch.receive(&self.socket) {
+            return error.kind() != io::ErrorKind::WouldBlock;
+        }
+        let config = self.listener.config.load();
+        for (client, payload) in batch.senders().zip(batch.payloads()) {
+            match client.filter(|client| config.allow.admits(client.ip())) {
+                Some(client) => self.forward(&config, client, payload),
+                None => count(&self.listener.counters.refused_by_access),
+            }
+        }
+        batch.is_full()
+    }
+
+    fn forward(self: &Rc<Self>, config: &Config, client: SocketAddr, payload: &[u8]) {
+        let flows = &mut *self.flows.borrow_mut();
+        if flows.to_back(&client).is_some_and(|flow| flow.send(payload)) {
+            return;
+        }
+        // Having no member is never remembered: the next datagram asks again.
+        flows.remove(&client);
+        let Some(flow) = self.open(config, client) else { return };
+        // UDP gets at most half of a worker's room, since a flow costs its sender nothing.
+        if flows.len() >= ASSURED_FLOWS && self.worker.sessions.is_half_full() {
+            flows.pop_front();
+        }
+        flow.send(payload);
+        flows.insert(client, flow);
+    }
+
+    fn open(self: &Rc<Self>, config: &Config, client: SocketAddr) -> Option<OpenFlow> {
+        let counters = &self.listener.counters;
+        let flow = Flow { client, listener: self.listener.key.address };
+        let Some(member) = config.group.pick(flow, &[], Moment::now()) else {
+            count(&counters.refused_for_no_member);
+            return None;
+        };
+        let upstream = match connected_socket(member.address) {
+            Ok(socket) => Rc::new(socket),
+            Err(error) if is_own_fault(&error) => {
+                count(&counters.refused_at_limit);
+                return None;
+            }
+            Err(_) => {
+                member.report_failure(Moment::now());
+                count(&counters.refused_for_no_member);
+                return None;
+            }
+        };
+        let session = self.worker.sessions.start(&self.listener, |session| {
+            Replies { port: Rc::downgrade(self), session, upstream: Rc::clone(&upstream), client }.run()
+        });
+        let _ = session.member.set(member);
+        Some(OpenFlow { session, upstream })
+    }
+}
+
+impl OpenFlow {
+    /// Returns false, having sent nothing, if the flow must move to another member.
+    fn send(&self, payload: &[u8]) -> bool {
+        let Some(member) = self.session.member.get().filter(|member| !member.is_removed() && member.health() != Health::Down) else {
+            return false;
+        };
+        // Any other error, a full buffer included, drops the datagram as a network would.
+        if send(&*self.upstream, payload, SendFlags::empty()).is_err_and(is_unreachable) {
+            member.report_failure(Moment::now());
+            return false;
+        }
+        self.session.moved(payload.len(), 0);
+        true
+    }
+}
+
+/// A flow's task: carries the member's datagrams to the client, and takes the flow off the table when it ends.
+struct Replies {
+    /// Weak, so that closing the listener frees its port at once.
+    port: Weak<Port>,
+    session: Entry,
+    upstream: Rc<Socket>,
+    client: SocketAddr,
+}
+
+impl Replies {
+    async fn run(self) {
+        while let Ok(mut ready) = self.upstream.ready(Interest::READABLE | Interest::ERROR).await {
+            match self.return_batch() {
+                Ok(true) => yield_now().await,
+                Ok(false) => ready.clear_ready(),
+                Err(_) => return self.session.member.get().into_iter().for_each(|member| member.report_failure(Moment::now())),
+            }
+        }
+    }
+
+    /// Returns whether more may be queued, and fails if the member has answered with an ICMP error.
+    fn return_batch(&self) -> io::Result<bool> {
+        let Some(port) = self.port.upgrade() else { return Ok(false) };
+        let batch = &mut *port.worker.udp.borrow_mut();
+        match batch.receive(&*self.upstream) {
+            Ok(()) => {}
+            Err(error) if Errno::from_io_error(&error).is_some_and(is_unreachable) => return Err(error),
+            Err(error) => return Ok(error.kind() != io::ErrorKind::WouldBlock),
+        }
+        for payload in batch.payloads() {
+            let sent = sendto(&port.socket, payload, SendFlags::empty(), &self.client);
+            self.session.moved(0, sent.unwrap_or(0));
+        }
+        Ok(batch.is_full())
+    }
+}
+
+impl Drop for Replies {
+    fn drop(&mut self) {
+        if let Some(port) = self.port.upgrade() {
+            let mut flows = port.flows.borrow_mut();
+            // The client may have a newer flow by now.
+            if flows.get(&self.client).is_some_and(|flow| Rc::ptr_eq(&flow.upstream, &self.upstream)) {
+                flows.remove(&self.client);
+            }
+        }
+    }
+}
+
+fn connected_socket(member: SocketAddr) -> io::Result<Socket> {
+    let socket = towards(member, SocketType::DGRAM)?;
+    connect(&socket, &member)?;
+    register(socket, Interest::READABLE | Interest::ERROR)
+}
+
+fn is_unreachable(errno: Errno) -> bool {
+    matches!(errno, Errno::CONNREFUSED | Errno::HOSTUNREACH | Errno::NETUNREACH | Errno::ACCESS)
+}

@@ -1,0 +1,98 @@
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::convert::Infallible;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use loadline_members::Moment;
+use loadline_model::{ListenerKey, Protocol};
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::listener::Listener;
+use crate::session::Sessions;
+use crate::{tcp, udp};
+
+/// How late an idle or drain timeout may fire. One sweep replaces a timer for each connection.
+const SWEEP: Duration = Duration::from_millis(500);
+
+pub(crate) enum Command {
+    Open(Arc<Listener>, OwnedFd),
+    Close(Vec<ListenerKey>, Done),
+    Disconnect(BTreeSet<IpAddr>, Done),
+}
+
+/// Dropped when the command has been carried out.
+pub(crate) type Done = mpsc::Sender<Infallible>;
+
+/// What the connections of one thread share. No borrow of it is held across an await.
+pub(crate) struct Worker {
+    pub sessions: Sessions,
+    pub tcp: RefCell<tcp::Buffers>,
+    pub udp: RefCell<udp::Batch>,
+}
+
+/// `room` is how many connections and flows it may have.
+pub(crate) fn spawn(index: usize, room: usize) -> io::Result<UnboundedSender<Command>> {
+    let (commands, inbox) = unbounded_channel();
+    let (started, has_started) = mpsc::channel();
+    std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
+        match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
+            Ok(runtime) => {
+                let _ = started.send(Ok(()));
+                runtime.block_on(run(inbox, room));
+            }
+            Err(error) => drop(started.send(Err(error))),
+        }
+    })?;
+    has_started.recv().map_err(io::Error::other)??;
+    Ok(commands)
+}
+
+async fn run(mut inbox: UnboundedReceiver<Command>, room: usize) {
+    let worker = Rc::new(Worker { sessions: Sessions::new(room), tcp: RefCell::default(), udp: RefCell::default() });
+    let mut listeners: HashMap<ListenerKey, JoinHandle<()>> = HashMap::new();
+    let mut sweep = interval(SWEEP);
+    sweep.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        let command = tokio::select! {
+            command = inbox.recv() => command,
+            _ = sweep.tick() => {
+                worker.sessions.sweep(Moment::now());
+                continue;
+            }
+        };
+        match command {
+            Some(Command::Open(listener, socket)) => {
+                listeners.insert(listener.key, spawn_local(serve(Rc::clone(&worker), listener, socket)));
+            }
+            Some(Command::Close(keys, _done)) => {
+                for task in keys.iter().filter_map(|key| listeners.remove(key)) {
+                    task.abort();
+                    let _ = task.await;
+                }
+            }
+            Some(Command::Disconnect(addresses, _done)) => {
+                while worker.sessions.end_those(|session| addresses.contains(&session.listener.key.address.ip())) > 0 {
+                    tokio::task::yield_now().await;
+                }
+            }
+            None => return,
+        }
+    }
+}
+
+async fn serve(worker: Rc<Worker>, listener: Arc<Listener>, socket: OwnedFd) {
+    let key = listener.key;
+    let Err(error) = match key.protocol {
+        Protocol::Tcp => tcp::serve(worker, listener, socket).await,
+        Protocol::Udp | Protocol::Sctp => udp::serve(worker, listener, socket).await,
+    };
+    tracing::error!(listener = %key, "a worker stopped listening: {error}");
+}

@@ -1,0 +1,171 @@
+//! The kinds that are watched, and how each becomes an [`Item`].
+
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Secret, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
+use kube::{Api, Client, Resource};
+use loadline_model::{BalancerId, Change, LEDGER_FORMAT, ObjectRef, Record};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{FIELD_MANAGER, roster};
+use crate::objects::{self, GROUP, VERSION};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Service,
+    EndpointSlice,
+    Node,
+    AddressPool,
+    SecurityGroup,
+    Balancer,
+    AddressClaim,
+    Machine,
+    PeerSecret,
+}
+
+pub(super) const KIND_COUNT: usize = Kind::PeerSecret as usize + 1;
+pub(super) const CUSTOM_KINDS: [Kind; 4] = [Kind::AddressPool, Kind::SecurityGroup, Kind::Balancer, Kind::AddressClaim];
+
+/// What an object means to Loadline.
+#[derive(Clone)]
+pub(super) enum Item {
+    Input(Change),
+    Machine { name: String, address: SocketAddr, retired: bool },
+    PeerSecret(Vec<u8>),
+}
+
+/// One version of one object.
+pub(super) struct Seen {
+    pub kind: Kind,
+    /// With an empty namespace for a kind that has none.
+    pub name: ObjectRef,
+    pub revision: Revision,
+    /// The error says why it can't be read.
+    pub item: Result<Item, String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Revision {
+    pub uid: String,
+    /// Within one kind, a later version is a larger number.
+    pub version: u128,
+    /// Who else last wrote a Service's addresses.
+    pub status_writer: Option<String>,
+}
+
+pub(super) trait Watched: Resource + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static {
+    fn item(self, kind: Kind, name: &ObjectRef) -> Result<Item, String>;
+
+    fn seen(self, kind: Kind) -> Seen {
+        let meta = self.meta();
+        let name = ObjectRef::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default());
+        let revision = Revision {
+            uid: meta.uid.clone().unwrap_or_default(),
+            version: version_number(meta.resource_version.as_deref()),
+            status_writer: (kind == Kind::Service).then(|| status_writer(meta)).flatten(),
+        };
+        Seen { kind, item: self.item(kind, &name), name, revision }
+    }
+}
+
+pub(super) fn version_number(version: Option<&str>) -> u128 {
+    version.and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+fn status_writer(meta: &ObjectMeta) -> Option<String> {
+    let writers = meta.managed_fields.iter().flatten().filter(|entry| {
+        entry.manager.as_deref() != Some(FIELD_MANAGER)
+            && entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:status"].get("f:loadBalancer").is_some())
+    });
+    writers.max_by_key(|entry| entry.time.clone())?.manager.clone()
+}
+
+fn input<T>(converted: objects::Converted<T>, change: impl FnOnce(Option<T>) -> Change) -> Result<Item, String> {
+    converted.map(|value| Item::Input(change(Some(value)))).map_err(|diagnostic| diagnostic.message)
+}
+
+impl Watched for Service {
+    fn item(self, _: Kind, name: &ObjectRef) -> Result<Item, String> {
+        input(objects::service(self).map(Box::new), |service| Change::Service(name.clone(), service))
+    }
+}
+
+impl Watched for EndpointSlice {
+    fn item(self, _: Kind, name: &ObjectRef) -> Result<Item, String> {
+        if self.address_type == "FQDN" {
+            return Ok(Item::Input(Change::Slice(name.clone(), None)));
+        }
+        input(objects::slice(self), |slice| Change::Slice(name.clone(), slice))
+    }
+}
+
+impl Watched for Node {
+    fn item(self, _: Kind, name: &ObjectRef) -> Result<Item, String> {
+        Ok(Item::Input(Change::Node(name.name.clone(), Some(objects::node(self)))))
+    }
+}
+
+impl Watched for Lease {
+    fn item(self, _: Kind, _: &ObjectRef) -> Result<Item, String> {
+        roster::machine(self).ok_or_else(|| "it lacks a machine's name or address".into())
+    }
+}
+
+impl Watched for Secret {
+    fn item(self, _: Kind, _: &ObjectRef) -> Result<Item, String> {
+        roster::secret(self).ok_or_else(|| "its `key` is missing or too short; delete it, and a new one is made".into())
+    }
+}
+
+/// Custom resources stay untyped until here, so that one bad object can't fail a whole list.
+impl Watched for DynamicObject {
+    fn item(mut self, kind: Kind, name: &ObjectRef) -> Result<Item, String> {
+        let (spec, name) = (self.data.get_mut("spec").map(Value::take).unwrap_or_default(), name.name.clone());
+        match kind {
+            Kind::AddressPool => input(objects::pool(typed(spec)?), |pool| Change::Pool(name, pool)),
+            Kind::SecurityGroup => input(objects::security_group(typed(spec)?), |group| Change::SecurityGroup(name, group)),
+            Kind::Balancer if spec["format"].as_u64() > Some(LEDGER_FORMAT.into()) => {
+                Err(format!("it has format {}, from a later Loadline", spec["format"]))
+            }
+            Kind::Balancer => Ok(Item::Input(Change::Record(BalancerId(name), Some(typed(spec)?)))),
+            _ => {
+                let ip = name.replace('-', ":").parse().map_err(|_| "its name is not an address")?;
+                Ok(Item::Input(Change::Claim(ip, Some(typed(spec["balancer"].clone())?))))
+            }
+        }
+    }
+}
+
+fn typed<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|error| error.to_string())
+}
+
+fn resource(kind: Kind) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, VERSION, &format!("{kind:?}")))
+}
+
+pub(super) fn custom_api(client: &Client, kind: Kind) -> Api<DynamicObject> {
+    Api::all_with(client.clone(), &resource(kind))
+}
+
+/// An object's name can hold no colon, and can't begin or end with the hyphen that stands for one.
+pub(super) fn claim_name(ip: IpAddr) -> String {
+    match ip {
+        IpAddr::V4(ip) => ip.to_string(),
+        IpAddr::V6(ip) => ip.segments().map(|segment| format!("{segment:x}")).join("-"),
+    }
+}
+
+pub(super) fn claim_object(ip: IpAddr, owner: &BalancerId) -> DynamicObject {
+    DynamicObject::new(&claim_name(ip), &resource(Kind::AddressClaim)).data(json!({"spec": {"balancer": owner}}))
+}
+
+pub(super) fn balancer_object(id: &BalancerId, record: &Record) -> DynamicObject {
+    let mut spec = json!(record);
+    spec["format"] = LEDGER_FORMAT.into();
+    DynamicObject::new(&id.0, &resource(Kind::Balancer)).data(json!({"spec": spec}))
+}

@@ -1,0 +1,339 @@
+//! A cluster as a source: watchers feed one queue, and the leader's jobs run beside them.
+
+mod kinds;
+mod leader;
+mod mirror;
+mod pacing;
+mod request;
+mod roster;
+mod uninstall;
+mod watch;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kinds::{CUSTOM_KINDS, Item, KIND_COUNT, Kind, Seen, Watched, claim_name, custom_api};
+use kube::api::ListParams;
+use kube::{Api, Client};
+use loadline_model::{BalancerId, Change, Event, Job, ObjectRef, Service, Write};
+use mirror::{Effect, Mirror};
+use pacing::{Attempt, Pacing};
+pub use request::RequestError;
+use request::{connect, request};
+use roster::{MACHINE_LABEL, Roster, SECRET_NAME};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until};
+pub use uninstall::{Uninstalled, uninstall};
+use watch::Watcher;
+use writer::{Writer, cluster_wide};
+
+const FIELD_MANAGER: &str = "loadline";
+const MOST_JOBS_AT_ONCE: usize = 16;
+const QUEUE: usize = 1024;
+
+enum Message {
+    Listed(Kind, u128, Vec<Seen>),
+    Changed(Seen),
+    Deleted(Seen),
+    /// A list or a watch ended as it should.
+    Heard(Kind),
+    Failed(Kind, String),
+    Wrote(Seen),
+    /// With the object's UID.
+    FoundGone(Kind, ObjectRef, String),
+    JobEnded(Box<Attempt>, bool),
+    /// An attempt to join the roster is over.
+    Enrolled,
+    Leading(bool),
+}
+
+/// Apply the changes, then finish the jobs.
+#[derive(Debug, Default)]
+pub struct Update {
+    pub changes: Vec<Change>,
+    pub finished: Vec<ObjectRef>,
+    pub peers_changed: bool,
+}
+
+/// A client for the cluster that `KUBECONFIG` or the pod's service account names.
+pub struct Connection {
+    client: Client,
+    /// The API server's host and port.
+    pub server: (String, u16),
+}
+
+impl Connection {
+    pub async fn infer() -> Result<Self, RequestError> {
+        connect().await.map(|(client, server)| Self { client, server })
+    }
+}
+
+pub struct Cluster {
+    roster: Roster,
+    machine: String,
+    peer_address: SocketAddr,
+    sender: mpsc::Sender<Message>,
+    inbox: mpsc::Receiver<Message>,
+    /// Watchers and jobs, which end when this is dropped.
+    tasks: JoinSet<()>,
+    campaign: (JoinHandle<()>, oneshot::Sender<()>),
+    mirror: Mirror,
+    pacing: Pacing,
+    heard: BTreeMap<Kind, Instant>,
+    failing: BTreeMap<Kind, String>,
+    machines: BTreeMap<String, SocketAddr>,
+    secret: Option<Vec<u8>>,
+    jobs: usize,
+    enrolling: bool,
+    leading: bool,
+    retired: bool,
+}
+
+impl Cluster {
+    /// Other machines reach this one at `peer_address`.
+    pub fn join(connection: Connection, namespace: &str, machine: &str, peer_address: SocketAddr) -> Self {
+        let client = connection.client;
+        let roster = Roster { client: client.clone(), namespace: namespace.into() };
+        let (sender, inbox) = mpsc::channel(QUEUE);
+        let (stop, stopped) = oneshot::channel();
+        let campaign = tokio::spawn(leader::campaign(roster.clone(), machine.into(), sender.clone(), stopped));
+        let mut cluster = Self {
+            roster: roster.clone(),
+            machine: machine.into(),
+            peer_address,
+            sender,
+            inbox,
+            tasks: JoinSet::new(),
+            campaign: (campaign, stop),
+            mirror: Mirror::default(),
+            pacing: Pacing::default(),
+            heard: BTreeMap::new(),
+            failing: BTreeMap::new(),
+            machines: BTreeMap::new(),
+            secret: None,
+            jobs: 0,
+            enrolling: false,
+            leading: false,
+            retired: false,
+        };
+        let all = ListParams::default;
+        cluster.watch(Api::<core::Service>::all(client.clone()), Kind::Service, all());
+        cluster.watch(Api::<EndpointSlice>::all(client.clone()), Kind::EndpointSlice, all().labels("kubernetes.io/service-name"));
+        cluster.watch(Api::<core::Node>::all(client.clone()), Kind::Node, all());
+        CUSTOM_KINDS.into_iter().for_each(|kind| cluster.watch(custom_api(&client, kind), kind, all()));
+        cluster.watch(roster.leases(), Kind::Machine, all().labels(MACHINE_LABEL));
+        cluster.watch(roster.secrets(), Kind::PeerSecret, all().fields(&format!("metadata.name={SECRET_NAME}")));
+        cluster
+    }
+
+    fn watch<K: Watched + Sync>(&mut self, api: Api<K>, kind: Kind, selection: ListParams) {
+        self.heard.insert(kind, Instant::now());
+        self.tasks.spawn(Watcher { api, kind, selection, messages: self.sender.clone() }.run());
+    }
+
+    /// Until every kind has been listed, the inputs are not the cluster, and nothing may be decided from them.
+    pub fn is_synced(&self) -> bool {
+        self.mirror.listed_kinds() == KIND_COUNT
+    }
+
+    pub fn is_failing(&self) -> bool {
+        !self.failing.is_empty()
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.leading
+    }
+
+    /// Loadline is being uninstalled.
+    pub fn is_retired(&self) -> bool {
+        self.retired
+    }
+
+    /// With a watch down, the inputs may be stale in ways that no conditional write would catch.
+    pub fn can_start_job(&self) -> bool {
+        self.leading && self.is_synced() && !self.is_failing() && self.jobs < MOST_JOBS_AT_ONCE
+    }
+
+    /// The longest that any kind has gone with no sign of the API server.
+    pub fn age(&self) -> Duration {
+        self.heard.values().map(Instant::elapsed).max().unwrap_or_default()
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        self.failing.iter().map(|(kind, why)| format!("cannot watch {kind:?} objects: {why}")).chain(self.mirror.faults()).collect()
+    }
+
+    /// The shared secret and every machine's address, once this machine is among them.
+    pub fn peers(&self) -> Option<(&[u8], &BTreeMap<String, SocketAddr>)> {
+        Some((self.secret.as_deref()?, &self.machines)).filter(|_| self.is_registered())
+    }
+
+    fn is_registered(&self) -> bool {
+        self.machines.get(&self.machine) == Some(&self.peer_address)
+    }
+
+    /// Cancel safe.
+    pub async fn next_update(&mut self) -> Update {
+        let mut messages = Vec::new();
+        let deadline = self.pacing.deadline();
+        tokio::select! {
+            _ = self.inbox.recv_many(&mut messages, QUEUE) => {}
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
+        }
+        let mut update = Update::default();
+        for message in messages {
+            self.handle(message).into_iter().for_each(|effect| self.take_effect(effect, &mut update));
+        }
+        update.finished = self.pacing.resumed();
+        while self.tasks.try_join_next().is_some() {}
+        self.enrol();
+        update
+    }
+
+    fn handle(&mut self, message: Message) -> Vec<Effect> {
+        let mut effect = None;
+        match message {
+            Message::Listed(kind, version, objects) => {
+                if self.failing.remove(&kind).is_some() && self.failing.is_empty() {
+                    tracing::info!("the API server answers again");
+                }
+                return self.mirror.listed(kind, version, objects);
+            }
+            Message::Changed(seen) => effect = self.mirror.changed(seen),
+            Message::Deleted(seen) => effect = self.mirror.deleted(&seen),
+            Message::Wrote(seen) => effect = self.mirror.wrote(seen),
+            Message::FoundGone(kind, name, uid) => effect = self.mirror.found_gone(kind, &name, &uid),
+            Message::Heard(kind) => _ = self.heard.insert(kind, Instant::now()),
+            Message::Failed(kind, why) => {
+                if !self.failing.values().any(|known| *known == why) {
+                    tracing::warn!("cannot watch {kind:?} objects, and goes on with what is known: {why}");
+                }
+                self.failing.insert(kind, why);
+            }
+            Message::JobEnded(attempt, succeeded) => {
+                self.jobs -= 1;
+                self.pacing.ended(*attempt, succeeded);
+            }
+            Message::Enrolled => self.enrolling = false,
+            Message::Leading(leading) if leading == self.leading => {}
+            Message::Leading(leading) => {
+                tracing::info!("this machine {} the one that writes", if leading { "is now" } else { "is no longer" });
+                self.leading = leading;
+            }
+        }
+        effect.into_iter().collect()
+    }
+
+    fn take_effect(&mut self, effect: Effect, update: &mut Update) {
+        match effect {
+            Effect::Put(Item::Input(change)) | Effect::Remove(Item::Input(change)) => {
+                if let Change::Service(name, service) = &change {
+                    self.pacing.edited(name, service.as_deref());
+                }
+                return update.changes.push(change);
+            }
+            Effect::Put(Item::Machine { name, address, retired }) => {
+                self.retired |= retired && name == self.machine;
+                self.machines.insert(name, address);
+            }
+            Effect::Remove(Item::Machine { name, .. }) => _ = self.machines.remove(&name),
+            Effect::Put(Item::PeerSecret(secret)) => self.secret = Some(secret),
+            Effect::Remove(Item::PeerSecret(_)) => self.secret = None,
+        }
+        update.peers_changed = true;
+    }
+
+    /// Writes this machine's Lease and the shared Secret, if they are missing.
+    fn enrol(&mut self) {
+        if self.enrolling || self.retired || !self.is_synced() || self.peers().is_some() {
+            return;
+        }
+        self.enrolling = true;
+        let node_uid = self.mirror.get(Kind::Node, &cluster_wide(self.machine.clone())).map(|node| node.revision.uid.clone());
+        let (roster, machine, address, sender) = (self.roster.clone(), self.machine.clone(), self.peer_address, self.sender.clone());
+        let needs_secret = self.secret.is_none();
+        self.tasks.spawn(async move {
+            let secret = if needs_secret { roster.create_secret().await } else { Ok(()) };
+            if let Err(error) = secret.and(roster.register(&machine, address, node_uid).await) {
+                tracing::error!("cannot join the other machines in namespace {}: {error}", roster.namespace);
+            }
+            sleep(Duration::from_secs(2)).await;
+            let _ = sender.send(Message::Enrolled).await;
+        });
+    }
+
+    /// `service` is the one that the job was made from. Its end comes in an [`Update`].
+    pub fn start_job(&mut self, Job { service: name, writes, mut events }: Job, service: Option<&Service>) {
+        let revision = |kind, name: &ObjectRef| self.mirror.get(kind, name).map(|known| known.revision.clone());
+        let record = self.mirror.get(Kind::Balancer, &cluster_wide(BalancerId::of(&name).0));
+        let claim = |write: &Write| match write {
+            Write::Release(ip) => Some((*ip, revision(Kind::AddressClaim, &cluster_wide(claim_name(*ip)))?)),
+            _ => None,
+        };
+        let mut writer = Writer {
+            client: self.roster.client.clone(),
+            machine: self.machine.clone(),
+            messages: self.sender.clone(),
+            service: revision(Kind::Service, &name),
+            status: service.map(|service| service.status.clone()).unwrap_or_default(),
+            record: record.map(|known| known.revision.clone()),
+            claims: writes.iter().filter_map(claim).collect(),
+            name: name.clone(),
+        };
+        let publishes = writes.iter().find_map(|write| match write {
+            Write::Status(status) if status.ingress != writer.status.ingress => Some(status.ingress.clone()),
+            _ => None,
+        });
+        if publishes.as_ref().is_some_and(|ingress| self.pacing.is_contested(&name, ingress)) {
+            let rival = writer.service.as_ref().and_then(|service| service.status_writer.as_deref()).unwrap_or("another controller");
+            let message = format!("{rival} keeps overwriting this Service's addresses; set spec.loadBalancerClass to choose one of us");
+            events = vec![Event::warning("SyncLoadBalancerFailed", loadline_model::printable(&message))];
+        }
+        // A record that can't be read is never replaced. Its Service can still be deleted.
+        let is_wanted = service.is_some_and(|service| service.is_load_balancer && !service.deleting);
+        let refusal = record.and_then(|known| known.fault.as_ref()).filter(|_| is_wanted).map(|fault| {
+            RequestError::Refused(format!("the Balancer {} can't be read ({fault}); mend or delete it", BalancerId::of(&name)))
+        });
+        let attempt = Box::new(Attempt { name, service: service.cloned(), publishes });
+        self.jobs += 1;
+        self.tasks.spawn(async move {
+            let result = match refusal {
+                Some(refusal) => Err(refusal),
+                None => writer.write_all(writes).await,
+            };
+            match &result {
+                Ok(()) => {}
+                Err(error) if matches!(error.code(), Some(404 | 409)) => events.clear(),
+                Err(error) => events = vec![Event::warning("SyncLoadBalancerFailed", loadline_model::printable(&error.to_string()))],
+            }
+            for event in events {
+                writer.publish(event).await;
+            }
+            writer.tell(Message::JobEnded(attempt, result.is_ok())).await;
+        });
+    }
+
+    /// Stops writing, and lets another machine lead. The result tells an uninstall that this machine is done.
+    pub async fn leave(mut self) -> Departure {
+        self.tasks.shutdown().await;
+        drop(self.campaign.1);
+        let _ = self.campaign.0.await;
+        Departure { roster: self.roster, machine: self.machine }
+    }
+}
+
+pub struct Departure {
+    roster: Roster,
+    machine: String,
+}
+
+impl Departure {
+    pub async fn deregister(self) -> Result<(), RequestError> {
+        self.roster.deregister(&self.machine).await
+    }
+}

@@ -1,0 +1,51 @@
+use std::error::Error;
+use std::time::Duration;
+
+use kube::{Client, Config};
+
+const DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("{}", describe(.0))]
+    Kube(Box<kube::Error>),
+    #[error("the API server did not answer in time")]
+    Timeout,
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<kube::Error> for RequestError {
+    fn from(error: kube::Error) -> Self {
+        Self::Kube(Box::new(error))
+    }
+}
+
+impl RequestError {
+    /// The HTTP status, if the server answered.
+    pub(super) fn code(&self) -> Option<u16> {
+        let Self::Kube(error) = self else { return None };
+        if let kube::Error::Api(status) = &**error { Some(status.code) } else { None }
+    }
+}
+
+fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.trim().into(),
+        _ => std::iter::successors(Some(error as &dyn Error), |error| (*error).source()).last().map(ToString::to_string).unwrap_or_default(),
+    }
+}
+
+pub(super) async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, RequestError> {
+    Ok(tokio::time::timeout(DEADLINE, call).await.map_err(|_| RequestError::Timeout)??)
+}
+
+/// Contacts nobody. Also returns the server's host and port.
+pub(super) async fn connect() -> Result<(Client, (String, u16)), RequestError> {
+    let advice = |error| RequestError::Refused(format!("there is no cluster to use; set KUBECONFIG, or run in a pod: {error}"));
+    let mut config = Config::infer().await.map_err(advice)?;
+    config.connect_timeout = Some(Duration::from_secs(5));
+    let url = &config.cluster_url;
+    let server = (url.host().unwrap_or_default().trim_matches(['[', ']']).into(), url.port_u16().unwrap_or(443));
+    Ok((Client::try_from(config)?, server))
+}

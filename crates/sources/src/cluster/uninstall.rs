@@ -1,0 +1,84 @@
+//! Takes Loadline out of a cluster.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1 as core;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use loadline_model::{ACCEPTED_CONDITION, FINALIZERS, ServiceStatus};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::kinds::{Kind, custom_api};
+use super::leader::LEADER_LEASE;
+use super::roster::{MACHINE_LABEL, RETIRE_KEY, Roster, SECRET_NAME};
+use super::writer::status_patch;
+use super::{RequestError, connect, request};
+use crate::objects;
+
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Debug, Default)]
+pub struct Uninstalled {
+    pub services: usize,
+    /// Machines that didn't answer, and may still have routes.
+    pub silent_machines: Vec<String>,
+}
+
+/// Stops every machine first, or the leader would put back what this removes. The inventory stays.
+pub async fn uninstall(namespace: &str) -> Result<Uninstalled, RequestError> {
+    let (client, _) = connect().await?;
+    let roster = Roster { client: client.clone(), namespace: namespace.into() };
+    let silent_machines = retire_machines(&roster).await?;
+    let mut services = 0;
+    for service in request(Api::<core::Service>::all(client.clone()).list(&ListParams::default())).await? {
+        services += usize::from(release(&client, service).await?);
+    }
+    for kind in [Kind::Balancer, Kind::AddressClaim] {
+        match request(custom_api(&client, kind).delete_collection(&DeleteParams::default(), &ListParams::default())).await {
+            Err(error) if error.code() != Some(404) => return Err(error),
+            _ => {}
+        }
+    }
+    request(roster.leases().delete_opt(LEADER_LEASE, &DeleteParams::default())).await?;
+    request(roster.secrets().delete_opt(SECRET_NAME, &DeleteParams::default())).await?;
+    Ok(Uninstalled { services, silent_machines })
+}
+
+async fn retire_machines(roster: &Roster) -> Result<Vec<String>, RequestError> {
+    let (leases, machines) = (roster.leases(), ListParams::default().labels(MACHINE_LABEL));
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let left = request(leases.list(&machines)).await?.items;
+        if left.is_empty() || Instant::now() >= deadline {
+            for lease in &left {
+                request(leases.delete_opt(&lease.name_any(), &DeleteParams::default())).await?;
+            }
+            return Ok(left.into_iter().filter_map(|lease| lease.spec?.holder_identity).collect());
+        }
+        for lease in left.iter().filter(|lease| !lease.annotations().contains_key(RETIRE_KEY)) {
+            let retire = Patch::Merge(json!({"metadata": {"annotations": {RETIRE_KEY: "true"}}}));
+            request(leases.patch(&lease.name_any(), &PatchParams::default(), &retire)).await?;
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+}
+
+/// Returns whether the Service was Loadline's.
+async fn release(client: &Client, object: core::Service) -> Result<bool, RequestError> {
+    let api: Api<core::Service> = Api::namespaced(client.clone(), &object.namespace().unwrap_or_default());
+    let name = object.name_any();
+    let Ok(service) = objects::service(object) else { return Ok(false) };
+    if !service.has_own_finalizer() && service.status.condition(ACCEPTED_CONDITION).is_none() {
+        return Ok(false);
+    }
+    // Without the finalizer, Loadline never gave it an address.
+    let ingress = if service.has_own_finalizer() { Vec::new() } else { service.status.ingress.clone() };
+    let status = status_patch(&service.status, &ServiceStatus { ingress, conditions: Vec::new() });
+    request(api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(status))).await?;
+    if service.has_own_finalizer() {
+        let finalizers = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": FINALIZERS}});
+        request(api.patch(&name, &PatchParams::default(), &Patch::Strategic(finalizers))).await?;
+    }
+    Ok(true)
+}

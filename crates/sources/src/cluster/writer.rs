@@ -1,0 +1,160 @@
+//! Makes one job's writes. Each is conditional on the version that the decision was made from.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Api, Client};
+use loadline_model::{BalancerId, Event, ObjectRef, Record, ServiceStatus, Write, shortened};
+use serde_json::{Value, json};
+use tokio::sync::mpsc::Sender;
+
+use super::kinds::{Kind, Revision, Watched, balancer_object, claim_name, claim_object, custom_api};
+use super::{FIELD_MANAGER, Message, RequestError, request};
+use crate::objects::OWN_CONDITIONS;
+
+pub(super) struct Writer {
+    pub client: Client,
+    pub machine: String,
+    pub messages: Sender<Message>,
+    pub name: ObjectRef,
+    pub service: Option<Revision>,
+    pub status: ServiceStatus,
+    pub record: Option<Revision>,
+    pub claims: BTreeMap<IpAddr, Revision>,
+}
+
+pub(super) fn cluster_wide(name: String) -> ObjectRef {
+    ObjectRef { namespace: String::new(), name }
+}
+
+impl Writer {
+    pub async fn write_all(&mut self, writes: Vec<Write>) -> Result<(), RequestError> {
+        let id = BalancerId::of(&self.name);
+        for write in writes {
+            match write {
+                Write::Finalizers(finalizers) => self.patch_service(json!({"metadata": {"finalizers": finalizers}}), false).await?,
+                Write::Status(status) => self.patch_service(status_patch(&self.status, &status), true).await?,
+                Write::Claim(ip) => {
+                    let claim = request(custom_api(&self.client, Kind::AddressClaim).create(&post(), &claim_object(ip, &id))).await?;
+                    self.tell(Message::Wrote(claim.seen(Kind::AddressClaim))).await;
+                }
+                Write::Record(record) => self.put_record(&id, &record).await?,
+                Write::DeleteRecord => self.delete(Kind::Balancer, id.0.clone(), self.record.as_ref()).await?,
+                Write::Release(ip) => self.delete(Kind::AddressClaim, claim_name(ip), self.claims.get(&ip)).await?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn patch_service(&mut self, mut patch: Value, of_status: bool) -> Result<(), RequestError> {
+        let Some(revision) = &mut self.service else { return Ok(()) };
+        patch["metadata"]["resourceVersion"] = revision.version.to_string().into();
+        let api: Api<core::Service> = Api::namespaced(self.client.clone(), &self.name.namespace);
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let patched = match of_status {
+            true => request(api.patch_status(&self.name.name, &params, &Patch::Strategic(patch))).await,
+            false => request(api.patch(&self.name.name, &params, &Patch::Merge(patch))).await,
+        };
+        let gone = Message::FoundGone(Kind::Service, self.name.clone(), revision.uid.clone());
+        let (message, result) = match patched {
+            Ok(service) if service.metadata.deletion_timestamp.is_some() && service.metadata.finalizers.as_ref().is_none_or(Vec::is_empty) => {
+                (gone, Ok(()))
+            }
+            Ok(service) => {
+                let seen = service.seen(Kind::Service);
+                revision.version = seen.revision.version;
+                (Message::Wrote(seen), Ok(()))
+            }
+            Err(error) if error.code() == Some(404) => (gone, Err(error)),
+            Err(error) => return Err(error),
+        };
+        self.tell(message).await;
+        result
+    }
+
+    async fn put_record(&self, id: &BalancerId, record: &Record) -> Result<(), RequestError> {
+        let (api, mut object) = (custom_api(&self.client, Kind::Balancer), balancer_object(id, record));
+        object.metadata.resource_version = self.record.as_ref().map(|revision| revision.version.to_string());
+        let stored = match self.record {
+            Some(_) => request(api.replace(&id.0, &post(), &object)).await?,
+            None => request(api.create(&post(), &object)).await?,
+        };
+        self.tell(Message::Wrote(stored.seen(Kind::Balancer))).await;
+        Ok(())
+    }
+
+    async fn delete(&self, kind: Kind, name: String, revision: Option<&Revision>) -> Result<(), RequestError> {
+        let Some(Revision { uid, version, .. }) = revision else { return Ok(()) };
+        let unchanged = Preconditions { uid: Some(uid.clone()), resource_version: Some(version.to_string()) };
+        let params = DeleteParams { preconditions: Some(unchanged), ..DeleteParams::default() };
+        request(custom_api(&self.client, kind).delete_opt(&name, &params)).await?;
+        self.tell(Message::FoundGone(kind, cluster_wide(name), uid.clone())).await;
+        Ok(())
+    }
+
+    pub async fn tell(&self, message: Message) {
+        let _ = self.messages.send(message).await;
+    }
+
+    /// An Event that can't be stored is only logged: the conditions say the same.
+    pub async fn publish(&self, event: Event) {
+        crate::log_event(&self.name, &event);
+        let Some(service) = &self.service else { return };
+        let now = Some(Time(Timestamp::now()));
+        let event = core::Event {
+            metadata: ObjectMeta { generate_name: Some(format!("{}.e", self.name.name)), ..ObjectMeta::default() },
+            involved_object: core::ObjectReference {
+                api_version: Some("v1".into()),
+                kind: Some("Service".into()),
+                namespace: Some(self.name.namespace.clone()),
+                name: Some(self.name.name.clone()),
+                uid: Some(service.uid.clone()),
+                ..core::ObjectReference::default()
+            },
+            type_: Some(if event.warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(event.reason.into()),
+            message: Some(shortened(&event.message, 1000)),
+            source: Some(core::EventSource { component: Some(FIELD_MANAGER.into()), host: Some(self.machine.clone()) }),
+            count: Some(1),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            ..core::Event::default()
+        };
+        let _ = request(Api::namespaced(self.client.clone(), &self.name.namespace).create(&post(), &event)).await;
+    }
+}
+
+fn post() -> PostParams {
+    PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() }
+}
+
+/// A strategic merge patch, which leaves other controllers' conditions alone.
+pub(super) fn status_patch(old: &ServiceStatus, new: &ServiceStatus) -> Value {
+    let condition = |kind: &str| match (old.condition(kind), new.condition(kind)) {
+        (old, Some(new)) => {
+            let status = if new.holds { "True" } else { "False" };
+            let mut entry = json!({"type": kind, "status": status, "reason": new.reason, "message": new.message});
+            if old.is_none_or(|old| old.holds != new.holds) {
+                entry["lastTransitionTime"] = json!(Time(Timestamp::now()));
+            }
+            Some(entry)
+        }
+        (Some(_), None) => Some(json!({"type": kind, "$patch": "delete"})),
+        (None, None) => None,
+    };
+    let mut patch = json!({"status": {"conditions": OWN_CONDITIONS.into_iter().filter_map(condition).collect::<Vec<_>>()}});
+    if old.ingress != new.ingress {
+        let entries = new.ingress.iter().map(|entry| core::LoadBalancerIngress {
+            ip: entry.ip.map(|ip| ip.to_string()),
+            ip_mode: entry.proxied.then(|| "Proxy".into()),
+            hostname: entry.hostname.clone(),
+            ports: None,
+        });
+        patch["status"]["loadBalancer"] = json!({"ingress": entries.collect::<Vec<_>>()});
+    }
+    patch
+}

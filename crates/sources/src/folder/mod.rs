@@ -1,0 +1,216 @@
+//! A folder of manifests as a source. An object keeps its last good form, across restarts too, for as long as its
+//! definition is broken or its file can't be trusted.
+
+mod files;
+mod notices;
+
+use std::collections::BTreeMap;
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use files::{Listing, list};
+use loadline_model::{Change, Diagnostic};
+use notices::Notices;
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::{Manifest, ObjectId, Origin, definitions, read_text, sole_definition};
+use crate::state::{Shelf, StateDir, StateError};
+
+const LAST_GOOD_SHELF: &str = "last-good";
+/// An object may be on its way to another file, or its file between a delete and a write.
+const GRACE: Duration = Duration::from_millis(400);
+
+#[derive(Debug, Default)]
+pub struct Update {
+    pub changes: Vec<Change>,
+    /// All that is wrong now, if that differs from before.
+    pub problems: Option<Vec<Problem>>,
+    /// Of the objects in files that were read again; `None` for one that is gone.
+    pub origins: Vec<(ObjectId, Option<Origin>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// The objects that ask for a balancer, and whose present form it keeps from being read.
+    pub balancers: Vec<ObjectId>,
+    pub diagnostic: Diagnostic,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct LastGood {
+    id: ObjectId,
+    /// Relative to the folder.
+    file: PathBuf,
+    change: Change,
+}
+
+impl LastGood {
+    fn is_balancer(&self) -> bool {
+        matches!(&self.change, Change::Service(_, Some(service)) if service.is_load_balancer)
+    }
+}
+
+struct ReadFile {
+    /// `None` has it read again.
+    signature: Option<Signature>,
+    /// The last text that had no fault.
+    good_text: String,
+    manifest: Manifest,
+}
+
+#[derive(PartialEq)]
+struct Signature([i64; 6]);
+
+impl Signature {
+    /// `None` while the file is so fresh that a further write might not change its times.
+    fn of(file: &Metadata) -> Option<Self> {
+        let age = file.modified().ok().and_then(|modified| modified.elapsed().ok());
+        let signature = [file.ino() as i64, file.size() as i64, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+        age.is_none_or(|age| age > Duration::from_millis(20)).then_some(Self(signature))
+    }
+}
+
+pub struct Folder {
+    root: PathBuf,
+    state: PathBuf,
+    notices: Notices,
+    files: BTreeMap<PathBuf, ReadFile>,
+    last_good: BTreeMap<ObjectId, LastGood>,
+    shelf: Shelf<LastGood>,
+    missing_since: BTreeMap<ObjectId, Instant>,
+    problems: Vec<Problem>,
+}
+
+impl Folder {
+    /// The update holds every object.
+    pub fn open(root: &Path, state: &StateDir) -> Result<(Self, Update), StateError> {
+        let (shelf, stored) = state.shelf::<LastGood>(LAST_GOOD_SHELF)?;
+        let mut folder = Self {
+            root: root.into(),
+            state: state.path().into(),
+            notices: Notices::new(),
+            files: BTreeMap::new(),
+            last_good: stored.into_iter().map(|object| (object.id.clone(), object)).collect(),
+            shelf,
+            missing_since: BTreeMap::new(),
+            problems: Vec::new(),
+        };
+        let reread = folder.read_files().unwrap_or_default();
+        let mut update = folder.compare(&reread, Duration::ZERO);
+        update.changes = folder.last_good.values().map(|object| object.change.clone()).collect();
+        Ok((folder, update))
+    }
+
+    /// Blocks for up to half a second; `None` if nothing changed meanwhile.
+    pub fn next_update(&mut self) -> Option<Update> {
+        self.notices.wait();
+        let reread = self.read_files().or_else(|| (!self.missing_since.is_empty()).then(Vec::new))?;
+        Some(self.compare(&reread, GRACE))
+    }
+
+    /// The files that were read again; `None` if the folder is as it was.
+    fn read_files(&mut self) -> Option<Vec<PathBuf>> {
+        let listing = list(&self.root, Some(&self.state));
+        self.notices.watch(listing.dirs);
+        let mut former = std::mem::take(&mut self.files);
+        let mut reread = Vec::new();
+        for (path, metadata) in listing.files {
+            let signature = Signature::of(&metadata);
+            let file = match former.remove(&path) {
+                Some(known) if signature.is_some() && known.signature == signature => known,
+                known => {
+                    reread.push(path.clone());
+                    self.read_file(&path, signature, known.map(|known| known.good_text).unwrap_or_default())
+                }
+            };
+            self.files.insert(path, file);
+        }
+        for (path, error) in listing.unreadable {
+            let manifest = Manifest::unreadable(&path.to_string_lossy(), &error);
+            former.remove(&path);
+            reread.push(path.clone());
+            self.files.insert(path, ReadFile { signature: None, good_text: String::new(), manifest });
+        }
+        (!reread.is_empty() || !former.is_empty()).then_some(reread)
+    }
+
+    fn read_file(&mut self, path: &Path, signature: Option<Signature>, good_text: String) -> ReadFile {
+        let name = path.to_string_lossy();
+        let text = match File::open(path).and_then(read_text) {
+            Ok(text) => text,
+            Err(error) => return ReadFile { signature: None, good_text, manifest: Manifest::unreadable(&name, &error) },
+        };
+        let unfinished = |why: &str| {
+            let mut manifest = Manifest::faulty(&name, "unfinished_file", why);
+            manifest.faults.iter_mut().for_each(|fault| fault.line = Some(text.lines().count().max(1) as u32));
+            manifest
+        };
+        if self.notices.is_being_written(path) {
+            return ReadFile { signature: None, good_text, manifest: unfinished("this file is still being written, and will be read once it is closed") };
+        }
+        // Many a beginning of a manifest is valid YAML with another meaning.
+        let is_cut = !text.ends_with('\n') && good_text.strip_prefix(&text).is_some_and(|rest| !rest.trim().is_empty());
+        let had_objects = || self.last_good.values().any(|object| self.root.join(&object.file) == path);
+        let manifest = if text.trim().is_empty() && had_objects() {
+            unfinished("this file is empty, which looks like a failed write; delete it to remove what it held")
+        } else if is_cut && !text.is_empty() {
+            unfinished("this file ends in the middle of a line that it had before; finish it, or end it with a newline")
+        } else {
+            Manifest::parse(&name, &text)
+        };
+        ReadFile { signature, good_text: if manifest.faults.is_empty() { text } else { good_text }, manifest }
+    }
+
+    fn compare(&mut self, reread: &[PathBuf], grace: Duration) -> Update {
+        let mut update = Update::default();
+        let mut problems = Vec::new();
+        let defined = definitions(self.files.values().map(|file| &file.manifest));
+        let reread: std::collections::BTreeSet<_> = reread.iter().map(|path| path.to_string_lossy()).collect();
+        for (&id, objects) in &defined {
+            match sole_definition(objects) {
+                Ok((object, change)) => {
+                    let path = Path::new(&object.origin.file);
+                    let file = path.strip_prefix(&self.root).unwrap_or(path);
+                    let former = self.last_good.get(id);
+                    let is_new = former.is_none_or(|former| former.change != *change || former.file != file);
+                    if is_new {
+                        let good = LastGood { id: id.clone(), file: file.into(), change: change.clone() };
+                        update.changes.push(change.clone());
+                        self.shelf.put(&id.to_string(), Some(&good));
+                        self.last_good.insert(id.clone(), good);
+                    }
+                    if object.wants_balancer && (is_new || reread.contains(object.origin.file.as_str())) {
+                        update.origins.push((id.clone(), Some(object.origin.clone())));
+                    }
+                }
+                Err(errors) => {
+                    let wants_balancer = objects.iter().any(|object| object.wants_balancer) || self.last_good.get(id).is_some_and(LastGood::is_balancer);
+                    // Only a valid name may go on into labels and links.
+                    let is_named_well = errors.iter().all(|error| error.code != "invalid_name");
+                    let balancers = Vec::from_iter((wants_balancer && is_named_well).then(|| id.clone()));
+                    problems.extend(errors.into_iter().map(|diagnostic| Problem { balancers: balancers.clone(), diagnostic }));
+                }
+            }
+        }
+        let mut absent: Vec<&LastGood> = self.last_good.values().filter(|object| !defined.contains_key(&object.id)).collect();
+        for (path, file) in self.files.iter().filter(|(_, file)| !file.manifest.faults.is_empty()) {
+            let kept = absent.extract_if(.., |object| self.root.join(&object.file).starts_with(path));
+            let balancers: Vec<ObjectId> = kept.filter(|object| object.is_balancer()).map(|object| object.id.clone()).collect();
+            problems.extend(file.manifest.faults.iter().map(|fault| Problem { balancers: balancers.clone(), diagnostic: fault.clone() }));
+        }
+        let now = Instant::now();
+        self.missing_since = absent.iter().map(|object| (object.id.clone(), self.missing_since.get(&object.id).copied().unwrap_or(now))).collect();
+        for (id, _) in self.missing_since.extract_if(.., |_, since| now >= *since + grace) {
+            update.changes.extend(self.last_good.remove(&id).map(|object| object.change.removal()));
+            self.shelf.put(&id.to_string(), None);
+            update.origins.push((id, None));
+        }
+        if problems != self.problems {
+            self.problems.clone_from(&problems);
+            update.problems = Some(problems);
+        }
+        update
+    }
+}

@@ -1,0 +1,103 @@
+//! From one document to one input, as strictly as `kubectl apply` would have it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use loadline_model::{Change, Diagnostic, ObjectRef, ServiceStatus, quoted};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+
+use super::{Kind, ObjectId};
+use crate::objects::{self, invalid};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "the unread fields are named so that they aren't taken for misspelt ones")]
+struct Custom<Spec> {
+    api_version: IgnoredAny,
+    kind: IgnoredAny,
+    metadata: ObjectMeta,
+    spec: Spec,
+    status: Option<IgnoredAny>,
+}
+
+pub(super) fn decode(id: &ObjectId, mut object: Value) -> Result<Change, Vec<Diagnostic>> {
+    check_metadata(id, &mut object)?;
+    let (key, name) = (ObjectRef::new(&id.namespace, &id.name), id.name.clone());
+    let converted = match id.kind {
+        Kind::Service => objects::service(strictly(&object)?).map(|mut service| {
+            // An export carries what happened to it on another cluster.
+            (service.status, service.deleting) = (ServiceStatus::default(), false);
+            Change::Service(key, Some(Box::new(service)))
+        }),
+        Kind::EndpointSlice => objects::slice(strictly(&object)?).map(|slice| Change::Slice(key, Some(slice))),
+        Kind::Node => Ok(Change::Node(name, Some(objects::node(strictly(&object)?)))),
+        Kind::AddressPool => objects::pool(strictly::<Custom<_>>(&object)?.spec).map(|pool| Change::Pool(name, Some(pool))),
+        Kind::SecurityGroup => {
+            objects::security_group(strictly::<Custom<_>>(&object)?.spec).map(|group| Change::SecurityGroup(name, Some(group)))
+        }
+        Kind::LoadBalancer => {
+            let message = "this version can't read KubeLB's LoadBalancer; use a Service with an EndpointSlice";
+            Err(Box::new(Diagnostic::error("unsupported_dialect", "kind", message)))
+        }
+    };
+    converted.map_err(|diagnostic| vec![*diagnostic])
+}
+
+fn check_metadata(id: &ObjectId, object: &mut Value) -> Result<(), Vec<Diagnostic>> {
+    let mut errors = Vec::new();
+    // A Service's name and namespace make up its balancer's name, around a dot.
+    for (field, name, dots) in [("metadata.name", &id.name, id.kind != Kind::Service), ("metadata.namespace", &id.namespace, false)] {
+        let fits = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-' || (dots && byte == b'.');
+        let longest = if dots { 253 } else { 63 };
+        if name.len() > longest || !name.bytes().all(fits) {
+            let message = format!("{field} is {}, but must be up to {longest} lower-case letters, digits and hyphens", quoted(name));
+            errors.push(Diagnostic::error("invalid_name", field, message));
+        }
+    }
+    for section in ["annotations", "labels"] {
+        for (key, value) in object["metadata"].get_mut(section).and_then(Value::as_object_mut).into_iter().flatten() {
+            match value {
+                Value::String(_) => {}
+                Value::Null => *value = "".into(),
+                _ => {
+                    let field = if section == "labels" { format!("metadata.labels.{key}") } else { key.clone() };
+                    let message = format!("{key} is not a string, and Kubernetes would refuse it; put its value in quotes");
+                    errors.push(Diagnostic::error("unquoted_value", &field, message));
+                }
+            }
+        }
+    }
+    if errors.is_empty() { Ok(()) } else { Err(errors) }
+}
+
+/// An unknown field is an error: a misspelt `loadBalancerSourceRanges` must not leave a port open.
+fn strictly<T: DeserializeOwned>(object: &Value) -> Result<T, Vec<Diagnostic>> {
+    let mut errors = Vec::new();
+    let mut unknown = |path: serde_ignored::Path<'_>| {
+        let field = field_name(&path);
+        if !["apiVersion", "kind"].contains(&field.as_str()) && !field.starts_with("status") {
+            let message = format!("{field} is not a field of this kind; check its spelling and indentation");
+            errors.push(Diagnostic::error("unknown_field", &field, message));
+        }
+    };
+    match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(object, &mut unknown)) {
+        Ok(decoded) if errors.is_empty() => return Ok(decoded),
+        Ok(_) => {}
+        Err(error) => {
+            let field = Some(error.path().to_string()).filter(|path| path != ".").unwrap_or_else(|| "the object".into());
+            errors.push(*invalid(&field, format!("is wrong: {}", loadline_model::shortened(&error.inner().to_string(), 200))));
+        }
+    }
+    Err(errors)
+}
+
+fn field_name(path: &serde_ignored::Path<'_>) -> String {
+    use serde_ignored::Path;
+    match path {
+        Path::Root => String::new(),
+        Path::Seq { parent, index } => format!("{}[{index}]", field_name(parent)),
+        Path::Map { parent: Path::Root, key } => key.clone(),
+        Path::Map { parent, key } => format!("{}.{key}", field_name(parent)),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => field_name(parent),
+    }
+}

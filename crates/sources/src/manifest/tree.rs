@@ -1,0 +1,123 @@
+//! YAML and JSON as a tree that remembers where each value stood.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use loadline_model::Diagnostic;
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::{Location, Spanned};
+
+/// A line and a column, both from 1.
+pub(super) type Position = (u32, u32);
+
+pub(super) enum Tree {
+    Scalar(Value),
+    List(Vec<Spanned<Tree>>),
+    Map(Vec<(Spanned<String>, Spanned<Tree>)>),
+}
+
+/// The parser's own limits on aliases and nesting stay as they are. These make room for a large `helm template`.
+const MOST_NODES: usize = 5_000_000;
+const MOST_DOCUMENTS: usize = 100_000;
+
+pub(super) fn parse(text: &str) -> Result<Vec<Spanned<Tree>>, Box<Diagnostic>> {
+    let budget = serde_saphyr::budget! { max_nodes: MOST_NODES, max_events: 2 * MOST_NODES, max_documents: MOST_DOCUMENTS, enforce_alias_anchor_ratio: false };
+    // No snippet: the broken line may hold a private key.
+    let options = serde_saphyr::options! { budget: budget, with_snippet: false };
+    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
+        let rendered = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let cause = rendered.rsplit_once(" at line ").map_or(rendered.as_str(), |(cause, _)| cause);
+        let mut diagnostic = Diagnostic::error("invalid_yaml", "", format!("this is not valid YAML or JSON: {cause}"));
+        (diagnostic.line, diagnostic.column) = error.location().map(position).unzip();
+        Box::new(diagnostic)
+    })
+}
+
+pub(super) fn position(location: Location) -> Position {
+    (location.line() as u32, location.column() as u32)
+}
+
+impl Tree {
+    pub fn get(&self, key: &str) -> Option<&Spanned<Self>> {
+        let Self::Map(entries) = self else { return None };
+        entries.iter().find(|(name, _)| name.value == key).map(|(_, value)| value)
+    }
+
+    pub fn text(&self, path: &[&str]) -> Option<&str> {
+        match path.iter().try_fold(self, |tree, key| Some(&tree.get(key)?.value))? {
+            Self::Scalar(value) => value.as_str(),
+            _ => None,
+        }
+    }
+
+    /// Notes each value's position under a path such as `spec.ports[0].port`: a scalar's own, else its key's.
+    pub fn to_json(&self, path: &str, positions: &mut BTreeMap<String, Position>) -> Value {
+        let mut child = |path: String, at: Location, tree: &Self| {
+            let value = tree.to_json(&path, positions);
+            positions.insert(path, position(at));
+            value
+        };
+        match self {
+            Self::Scalar(value) => value.clone(),
+            Self::List(items) => items.iter().enumerate().map(|(index, item)| child(format!("{path}[{index}]"), item.referenced, &item.value)).collect(),
+            Self::Map(entries) => {
+                let entry = |(key, value): &(Spanned<String>, Spanned<Self>)| {
+                    let is_beside_key = matches!(value.value, Self::Scalar(_)) && value.referenced.line() == key.referenced.line();
+                    let at = if is_beside_key { value.referenced } else { key.referenced };
+                    let path = if path.is_empty() { key.value.clone() } else { format!("{path}.{}", key.value) };
+                    (key.value.clone(), child(path, at, &value.value))
+                };
+                Value::Object(entries.iter().map(entry).collect())
+            }
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Tree {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TreeVisitor)
+    }
+}
+
+struct TreeVisitor;
+
+impl<'de> Visitor<'de> for TreeVisitor {
+    type Value = Tree;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Tree, E> {
+        Ok(Tree::Scalar(Value::Null))
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Tree, E> {
+        Ok(Tree::Scalar(value.into()))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Tree, E> {
+        Ok(Tree::Scalar(value.into()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Tree, E> {
+        Ok(Tree::Scalar(value.into()))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Tree, E> {
+        Ok(Tree::Scalar(value.into()))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Tree, E> {
+        Ok(Tree::Scalar(value.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Tree, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Tree::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Tree, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Tree::Map)
+    }
+}

@@ -1,0 +1,71 @@
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::discovery::v1 as discovery;
+use loadline_model::{Endpoint, EndpointPort, EndpointSlice, EndpointState, Node, quoted};
+
+use super::{Converted, invalid, one_of, port, protocol};
+
+const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+const WEIGHT_KEY: &str = "loadline.io/weight";
+const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+const LEAVING_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+
+pub(crate) fn slice(object: discovery::EndpointSlice) -> Converted<EndpointSlice> {
+    let service = object.metadata.labels.unwrap_or_default().remove(SERVICE_LABEL);
+    let service = service.ok_or_else(|| invalid("metadata.labels", format!("must name the slice's Service in {SERVICE_LABEL}")))?;
+    let weight = match object.metadata.annotations.unwrap_or_default().get(WEIGHT_KEY).map(|text| text.trim()) {
+        None | Some("") => 1,
+        Some(text) => text.parse().ok().filter(|weight| *weight <= 1000).ok_or_else(|| {
+            invalid(WEIGHT_KEY, format!("is {}, but must be a whole number from 0 to 1000", quoted(text)))
+        })?,
+    };
+    let is_ipv4 = one_of("addressType", Some(&object.address_type), &[("IPv4", true), ("IPv6", false)])?;
+    let is_ipv4 = is_ipv4.ok_or_else(|| invalid("addressType", "is missing; it must be IPv4 or IPv6"))?;
+
+    let mut ports = Vec::new();
+    for (index, entry) in object.ports.into_iter().flatten().enumerate() {
+        // With no number it stands for every port, which nothing can be forwarded to.
+        if let Some(number) = entry.port {
+            ports.push(EndpointPort {
+                name: entry.name.unwrap_or_default(),
+                protocol: protocol(&format!("ports[{index}].protocol"), entry.protocol.as_deref())?,
+                port: port(&format!("ports[{index}].port"), number)?,
+            });
+        }
+    }
+    let mut endpoints = Vec::new();
+    for (index, entry) in object.endpoints.into_iter().enumerate() {
+        // Kubernetes gives further addresses no meaning.
+        let text = entry.addresses.first().map_or("", String::as_str);
+        let address = text.parse::<IpAddr>().ok().filter(|ip| ip.is_ipv4() == is_ipv4).ok_or_else(|| {
+            invalid(&format!("endpoints[{index}].addresses"), format!("holds {}, which is not an {} address", quoted(text), object.address_type))
+        })?;
+        endpoints.push(Endpoint { address, state: state(entry.conditions.unwrap_or_default()), node: entry.node_name, zone: entry.zone });
+    }
+    Ok(EndpointSlice { service, ports, endpoints, weight })
+}
+
+/// An unknown `ready` counts as true, and an unknown `serving` follows `ready`. With `publishNotReadyAddresses`,
+/// `ready` stays true whatever the others say.
+fn state(conditions: discovery::EndpointConditions) -> EndpointState {
+    match (conditions.ready, conditions.serving, conditions.terminating) {
+        (Some(true), ..) | (None, _, None | Some(false)) => EndpointState::Ready,
+        (_, Some(true), Some(true)) | (None, None, Some(true)) => EndpointState::Terminating,
+        _ => EndpointState::NotServing,
+    }
+}
+
+pub(crate) fn node(object: core::Node) -> Node {
+    let mut labels = object.metadata.labels.unwrap_or_default();
+    let listed = object.status.and_then(|status| status.addresses).unwrap_or_default();
+    let of_kind = |kind| listed.iter().filter(move |entry| entry.type_ == kind).filter_map(|entry| entry.address.parse::<IpAddr>().ok());
+    Node {
+        addresses: of_kind("InternalIP").chain(of_kind("ExternalIP")).collect(),
+        zone: labels.remove(ZONE_LABEL),
+        // Upstream reads the value as a Go boolean, and excludes unless it is a clear false.
+        excluded: labels.get(EXCLUDE_LABEL).is_some_and(|value| !["0", "f", "F", "false", "False", "FALSE"].contains(&value.as_str())),
+        leaving: object.spec.and_then(|spec| spec.taints).into_iter().flatten().any(|taint| taint.key == LEAVING_TAINT),
+    }
+}

@@ -1,0 +1,83 @@
+//! The specs of the inventory's custom resources. `assets/crds.yaml` has their schemas.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use loadline_model::{
+    AddressPool, AllowRule, Announce, Grant, Protocol, Scope, SecurityGroup, parse_network, parse_span, quoted,
+};
+use serde::Deserialize;
+
+use super::{Converted, invalid, one_of};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PoolSpec {
+    scope: Scope,
+    addresses: Vec<String>,
+    ids: Option<Vec<String>>,
+    namespaces: Option<Vec<String>>,
+    zone: Option<String>,
+    auto_assign: Option<bool>,
+    announce: Option<String>,
+    interface: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct SecurityGroupSpec {
+    ids: Option<Vec<String>>,
+    namespaces: Option<Vec<String>>,
+    allow: Option<Vec<RuleSpec>>,
+}
+
+#[derive(Deserialize)]
+struct RuleSpec {
+    cidr: String,
+    protocol: Option<String>,
+    ports: Option<Vec<IntOrString>>,
+}
+
+fn grant(ids: Option<Vec<String>>, namespaces: Option<Vec<String>>) -> Grant {
+    Grant { ids: ids.unwrap_or_default(), namespaces: namespaces.unwrap_or_default() }
+}
+
+pub(crate) fn pool(spec: PoolSpec) -> Converted<AddressPool> {
+    if spec.addresses.is_empty() {
+        return Err(invalid("spec.addresses", "is empty; list a CIDR, an address or FIRST-LAST"));
+    }
+    if spec.announce.as_deref() == Some("BGP") {
+        return Err(invalid("spec.announce", "is BGP, which this version does not speak; use L2, or None with routes of your own"));
+    }
+    let range = |(index, text): (usize, &String)| text.parse().map_err(|why: String| invalid(&format!("spec.addresses[{index}]"), format!("is wrong: {why}")));
+    let ways = [("L2", Announce::L2), ("None", Announce::None)];
+    Ok(AddressPool {
+        ranges: spec.addresses.iter().enumerate().map(range).collect::<Converted<_>>()?,
+        announce: one_of("spec.announce", spec.announce.as_deref(), &ways)?.unwrap_or(Announce::L2),
+        grant: grant(spec.ids, spec.namespaces),
+        scope: spec.scope,
+        zone: spec.zone,
+        auto_assign: spec.auto_assign.unwrap_or(true),
+        interface: spec.interface,
+    })
+}
+
+pub(crate) fn security_group(spec: SecurityGroupSpec) -> Converted<SecurityGroup> {
+    let allow = spec.allow.into_iter().flatten().enumerate().map(|(index, spec)| rule(index, spec));
+    Ok(SecurityGroup { allow: allow.collect::<Converted<_>>()?, grant: grant(spec.ids, spec.namespaces) })
+}
+
+fn rule(index: usize, spec: RuleSpec) -> Converted<AllowRule> {
+    let field = |name: &str| format!("spec.allow[{index}].{name}");
+    let span = |port: IntOrString| {
+        let text = match port {
+            IntOrString::Int(number) => number.to_string(),
+            IntOrString::String(text) => text,
+        };
+        let problem = || format!("holds {}, but each entry must be a port or a range such as 8000-8100", quoted(&text));
+        parse_span(&text, 1..=u16::MAX).ok_or_else(|| invalid(&field("ports"), problem()))
+    };
+    let not_a_cidr = || invalid(&field("cidr"), format!("is {}, but must be a CIDR such as 192.0.2.0/24", quoted(&spec.cidr)));
+    Ok(AllowRule {
+        network: parse_network(&spec.cidr).ok_or_else(not_a_cidr)?,
+        protocol: one_of(&field("protocol"), spec.protocol.as_deref(), &[("TCP", Protocol::Tcp), ("UDP", Protocol::Udp)])?,
+        ports: spec.ports.into_iter().flatten().map(span).collect::<Converted<_>>()?,
+    })
+}

@@ -1,0 +1,40 @@
+//! From Kubernetes' objects to the model's. A folder has no API server to validate them, so that is done here too.
+
+mod endpoints;
+mod inventory;
+mod service;
+
+pub(crate) use endpoints::{node, slice};
+pub(crate) use inventory::{pool, security_group};
+use loadline_model::{Diagnostic, Protocol, quoted};
+pub(crate) use service::{OWN_CONDITIONS, service};
+
+pub(crate) const GROUP: &str = "loadline.io";
+pub(crate) const VERSION: &str = "v1alpha1";
+
+/// The error names the field at fault as its key.
+pub(crate) type Converted<T> = Result<T, Box<Diagnostic>>;
+
+pub(crate) fn invalid(field: &str, problem: impl AsRef<str>) -> Box<Diagnostic> {
+    Box::new(Diagnostic::error("invalid_field", field, format!("{field} {}", problem.as_ref())))
+}
+
+/// `None` for a field that is absent or empty.
+fn one_of<T: Copy>(field: &str, text: Option<&str>, choices: &[(&str, T)]) -> Converted<Option<T>> {
+    let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(None) };
+    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    match choices.iter().find(|(name, _)| *name == text) {
+        Some((_, choice)) => Ok(Some(*choice)),
+        None => Err(invalid(field, format!("is {}, but must be one of {}", quoted(text), names()))),
+    }
+}
+
+fn protocol(field: &str, text: Option<&str>) -> Converted<Protocol> {
+    let choices = [("TCP", Protocol::Tcp), ("UDP", Protocol::Udp), ("SCTP", Protocol::Sctp)];
+    Ok(one_of(field, text, &choices)?.unwrap_or(Protocol::Tcp))
+}
+
+fn port(field: &str, number: i32) -> Converted<u16> {
+    let port = u16::try_from(number).ok().filter(|port| *port > 0);
+    port.ok_or_else(|| invalid(field, format!("is {}, but must be 1 to 65535", if number == 0 { "missing".into() } else { number.to_string() })))
+}

@@ -1,0 +1,62 @@
+//! A folder's ledger: one JSON file, replaced whole.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+
+use loadline_model::{BalancerId, LEDGER_FORMAT, Ledger};
+use serde::{Deserialize, Serialize};
+
+use super::{StateDir, StateError, write_draft};
+
+#[derive(Serialize)]
+struct Stored<'a> {
+    format: u32,
+    #[serde(flatten)]
+    ledger: &'a Ledger,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    format: u32,
+}
+
+impl StateDir {
+    fn ledger_path(&self) -> PathBuf {
+        self.path.join("ledger.json")
+    }
+
+    /// Only a missing file is an empty ledger.
+    pub fn load_ledger(&self) -> Result<Ledger, StateError> {
+        let path = self.ledger_path();
+        let bytes = match fs::read(&path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Ledger::default()),
+            Err(cause) => return Err(StateError::Unusable { path, cause }),
+        };
+        let damaged = |cause: String| StateError::Damaged { path: path.clone(), cause };
+        let Header { format } = serde_json::from_slice(&bytes).map_err(|error| damaged(error.to_string()))?;
+        if format > LEDGER_FORMAT {
+            return Err(StateError::TooNew { path, format });
+        }
+        let ledger: Ledger = serde_json::from_slice(&bytes).map_err(|error| damaged(error.to_string()))?;
+        for (id, record) in &ledger.balancers {
+            if *id != BalancerId::of(&record.service) {
+                return Err(damaged(format!("{id} is listed for the Service {}", record.service)));
+            }
+            if let Some(assigned) = record.addresses.iter().find(|assigned| ledger.claims.get(&assigned.ip) != Some(id)) {
+                return Err(damaged(format!("{id} has {}, but no claim to it", assigned.ip)));
+            }
+        }
+        Ok(ledger)
+    }
+
+    /// After a crash or a power cut, the file is the old ledger or the new one.
+    pub fn save_ledger(&self, ledger: &Ledger) -> io::Result<()> {
+        let path = self.ledger_path();
+        let (file, draft) = write_draft(&path, &serde_json::to_vec_pretty(&Stored { format: LEDGER_FORMAT, ledger })?)?;
+        file.sync_all()?;
+        fs::rename(draft, path)?;
+        File::open(&self.path)?.sync_all()
+    }
+}

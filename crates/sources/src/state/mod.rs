@@ -1,0 +1,63 @@
+//! The state folder: what one machine keeps across restarts.
+
+mod ledger;
+mod shelf;
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+pub use shelf::Shelf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StateError {
+    #[error("cannot use {}: {cause}; choose a writable folder with --state", path.display())]
+    Unusable { path: PathBuf, cause: io::Error },
+    #[error("another Loadline is using {}; stop it, or choose another folder with --state", .0.display())]
+    Locked(PathBuf),
+    #[error(
+        "the ledger {} is damaged: {cause}. It was left as it is. Restore or mend it; or move it away, and Services \
+         get addresses anew, perhaps other ones",
+        path.display()
+    )]
+    Damaged { path: PathBuf, cause: String },
+    #[error("the ledger {} has format {format}, from a later Loadline; run that version or a newer one", path.display())]
+    TooNew { path: PathBuf, format: u32 },
+}
+
+/// Locked against other processes until it is dropped.
+#[derive(Debug)]
+pub struct StateDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl StateDir {
+    pub fn open(path: &Path) -> Result<Self, StateError> {
+        let unusable = |cause| StateError::Unusable { path: path.into(), cause };
+        make_private_dir(path).map_err(unusable)?;
+        let lock = File::open(path).map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
+            Err(fs::TryLockError::WouldBlock) => Err(StateError::Locked(path.into())),
+            Err(fs::TryLockError::Error(cause)) => Err(unusable(cause)),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+fn make_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Writes the next content of `path` beside it, to be renamed into place once it is on the disk.
+fn write_draft(path: &Path, bytes: &[u8]) -> io::Result<(File, PathBuf)> {
+    let draft = path.with_extension("draft");
+    let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(bytes)?;
+    Ok((file, draft))
+}

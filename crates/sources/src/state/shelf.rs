@@ -1,0 +1,131 @@
+//! A folder of small JSON documents, written in the background. It holds copies of what a source will tell again,
+//! for a start while the source is away or broken.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use loadline_model::{hash_bytes, shortened};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{StateDir, StateError, make_private_dir, write_draft};
+
+/// Between two rounds of writes, so that a busy Service costs the disk little. Also the pause after a failure.
+const REST: Duration = Duration::from_millis(200);
+
+/// Dropping it waits for the last writes.
+#[derive(Debug)]
+pub struct Shelf<T> {
+    dir: PathBuf,
+    queue: Arc<(Mutex<Queue>, Condvar)>,
+    writer: Option<JoinHandle<()>>,
+    documents: PhantomData<fn(T)>,
+}
+
+/// Only the latest content of each file waits; `None` removes it.
+type Writes = BTreeMap<PathBuf, Option<Vec<u8>>>;
+
+#[derive(Debug, Default)]
+struct Queue {
+    writes: Writes,
+    closed: bool,
+}
+
+impl StateDir {
+    /// Returns the shelf with what is on it. A damaged document is reported and set aside.
+    pub fn shelf<T: Serialize + DeserializeOwned>(&self, name: &str) -> Result<(Shelf<T>, Vec<T>), StateError> {
+        let dir = self.path.join(name);
+        let unusable = |cause| StateError::Unusable { path: dir.clone(), cause };
+        make_private_dir(&dir).map_err(unusable)?;
+        let mut documents = Vec::new();
+        for entry in fs::read_dir(&dir).map_err(unusable)? {
+            let path = entry.map_err(unusable)?.path();
+            if path.extension().is_some_and(|extension| extension == "json") {
+                match serde_json::from_slice(&fs::read(&path).map_err(unusable)?) {
+                    Ok(document) => documents.push(document),
+                    Err(error) => {
+                        let aside = path.with_extension("damaged");
+                        // Not the error's own words, which can quote a secret.
+                        tracing::error!("{} is damaged at line {}; it is kept as {}", path.display(), error.line(), aside.display());
+                        fs::rename(&path, aside).map_err(unusable)?;
+                    }
+                }
+            }
+        }
+        let queue = Arc::<(Mutex<Queue>, Condvar)>::default();
+        let (own_dir, own_queue) = (dir.clone(), Arc::clone(&queue));
+        let writer = std::thread::Builder::new().name("shelf".into()).spawn(move || keep_writing(&own_dir, &own_queue));
+        Ok((Shelf { writer: Some(writer.map_err(unusable)?), dir, queue, documents: PhantomData }, documents))
+    }
+
+    pub fn remove_shelf(&self, name: &str) -> io::Result<()> {
+        let dir = self.path.join(name);
+        if dir.exists() { fs::remove_dir_all(dir) } else { Ok(()) }
+    }
+}
+
+impl<T: Serialize> Shelf<T> {
+    /// `None` removes the document.
+    pub fn put(&self, name: &str, document: Option<&T>) {
+        let readable: String = shortened(name, 100).replace(|character: char| !character.is_ascii_alphanumeric(), "-");
+        let path = self.dir.join(format!("{readable}-{:016x}.json", hash_bytes(name.as_bytes())));
+        locked(&self.queue.0).writes.insert(path, document.and_then(|document| serde_json::to_vec(document).ok()));
+        self.queue.1.notify_one();
+    }
+}
+
+impl<T> Drop for Shelf<T> {
+    fn drop(&mut self) {
+        locked(&self.queue.0).closed = true;
+        self.queue.1.notify_one();
+        self.writer.take().map(JoinHandle::join);
+    }
+}
+
+fn keep_writing(dir: &Path, (queue, wake): &(Mutex<Queue>, Condvar)) {
+    let mut failing = false;
+    loop {
+        let idle = |queue: &mut Queue| queue.writes.is_empty() && !queue.closed;
+        let mut waiting = wake.wait_while(locked(queue), idle).unwrap_or_else(PoisonError::into_inner);
+        let (writes, closed) = (std::mem::take(&mut waiting.writes), waiting.closed);
+        drop(waiting);
+        let result = write_all(dir, &writes);
+        if let Err(error) = &result {
+            if !failing {
+                tracing::error!("cannot write to {}, and will go on trying: {error}", dir.display());
+            }
+            let newer = &mut locked(queue).writes;
+            writes.into_iter().for_each(|(path, content)| _ = newer.entry(path).or_insert(content));
+        }
+        failing = result.is_err();
+        if closed {
+            return;
+        }
+        drop(wake.wait_timeout_while(locked(queue), REST, |queue| !queue.closed));
+    }
+}
+
+fn write_all(dir: &Path, writes: &Writes) -> io::Result<()> {
+    for (path, content) in writes {
+        match content {
+            Some(bytes) => {
+                let (file, draft) = write_draft(path, bytes)?;
+                file.sync_data()?;
+                fs::rename(draft, path)?;
+            }
+            None if path.exists() => fs::remove_file(path)?,
+            None => {}
+        }
+    }
+    File::open(dir)?.sync_all()
+}
+
+fn locked(queue: &Mutex<Queue>) -> MutexGuard<'_, Queue> {
+    queue.lock().unwrap_or_else(PoisonError::into_inner)
+}
