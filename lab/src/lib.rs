@@ -1,0 +1,8 @@
+//! What Loadline's tests and benchmark share: a backend, clients, a way to wait, and handles on the lab.
+
+pub mod backend;
+pub mod client;
+pub mod cluster;
+pub mod load;
+pub mod process;
+pub mod wait;

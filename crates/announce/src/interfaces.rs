@@ -30,7 +30,13 @@ impl Interfaces {
         while let Some(link) = links.try_next().await? {
             let flags = link.header.flags;
             let has_carrier = flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
-            let mut interface = Interface { index: link.header.index, name: String::new(), mac: None, has_carrier, networks: Vec::new() };
+            let mut interface = Interface {
+                index: link.header.index,
+                name: String::new(),
+                mac: None,
+                has_carrier,
+                networks: Vec::new(),
+            };
             for attribute in link.attributes {
                 match attribute {
                     LinkAttribute::IfName(name) => interface.name = name,
@@ -64,22 +70,32 @@ impl Interfaces {
     /// machine's fallback.
     pub fn for_address(&self, ip: IpAddr, named: Option<&str>, fallback: Option<&str>) -> Result<&Interface, String> {
         let by_name = |name: &str| {
-            self.0.iter().find(|interface| interface.name == name).ok_or_else(|| format!("there is no interface {name}"))
+            self.0
+                .iter()
+                .find(|interface| interface.name == name)
+                .ok_or_else(|| format!("there is no interface {name}"))
         };
         let closeness = |interface: &Interface| {
             interface.networks.iter().filter(|network| network.contains(&ip)).map(IpNet::prefix_len).max()
         };
-        let closest = self.0.iter().filter(|interface| interface.mac.is_some() && closeness(interface).is_some()).max_by_key(|interface| closeness(interface));
+        let closest = self
+            .0
+            .iter()
+            .filter(|interface| interface.mac.is_some() && closeness(interface).is_some())
+            .max_by_key(|interface| closeness(interface));
         match (named, closest, fallback) {
             (Some(name), ..) | (None, None, Some(name)) => by_name(name),
             (None, Some(interface), _) => Ok(interface),
-            (None, None, None) => Err(format!("no interface has a subnet that holds {ip}; name one in the pool's spec.interface, or with --interface")),
+            (None, None, None) => Err(format!(
+                "no interface has a subnet that holds {ip}; name one in the pool's spec.interface, or with --interface"
+            )),
         }
     }
 
     /// An IPv4 address of this machine, from which its own programs can reach `ip`.
     pub fn source_for(&self, ip: IpAddr) -> Option<IpAddr> {
-        let networks = self.0.iter().flat_map(|interface| &interface.networks).filter(|network| network.addr().is_ipv4());
+        let networks =
+            self.0.iter().flat_map(|interface| &interface.networks).filter(|network| network.addr().is_ipv4());
         networks.min_by_key(|network| (!network.contains(&ip), network.addr().is_loopback())).map(IpNet::addr)
     }
 }

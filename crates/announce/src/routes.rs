@@ -12,7 +12,9 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use futures_util::TryStreamExt;
 use rtnetlink::packet_route::IpProtocol;
-use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType};
+use rtnetlink::packet_route::route::{
+    RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType,
+};
 use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute};
 use rtnetlink::{Handle, IpVersion, RouteMessageBuilder};
 

@@ -72,7 +72,8 @@ impl Task {
         let groups = [MulticastGroup::Link, MulticastGroup::Ipv4Ifaddr, MulticastGroup::Ipv6Ifaddr];
         let (connection, _, notices) = rtnetlink::new_multicast_connection(&groups)?;
         tokio::spawn(connection);
-        let register = |socket: std::net::UdpSocket| socket.set_nonblocking(true).and_then(|()| UdpSocket::from_std(socket));
+        let register =
+            |socket: std::net::UdpSocket| socket.set_nonblocking(true).and_then(|()| UdpSocket::from_std(socket));
         let mut run = [0; 8];
         aws_lc_rs::rand::fill(&mut run).map_err(|_| io::Error::other("no random numbers"))?;
         let now = Instant::now();
@@ -99,7 +100,10 @@ impl Task {
         self.read_interfaces().await;
         let mut datagram = [0; 1500];
         loop {
-            let deadline = [self.responder.deadline(), self.next_report].into_iter().flatten().fold(self.election.deadline(), Instant::min);
+            let deadline = [self.responder.deadline(), self.next_report]
+                .into_iter()
+                .flatten()
+                .fold(self.election.deadline(), Instant::min);
             tokio::select! {
                 command = commands.recv() => match command {
                     Some(Command::Stop(_done)) => return self.remove_routes().await,
@@ -131,7 +135,13 @@ impl Task {
         match command {
             Command::Offer(offers) => {
                 for (ip, offer) in offers {
-                    let blank = || Address { offer: None, route: None, role: None, unheld_since: None, reported: AddressState::default() };
+                    let blank = || Address {
+                        offer: None,
+                        route: None,
+                        role: None,
+                        unheld_since: None,
+                        reported: AddressState::default(),
+                    };
                     let address = self.addresses.entry(ip).or_insert_with(blank);
                     if offer.is_none() || address.offer != offer {
                         address.offer = offer;
@@ -202,12 +212,18 @@ impl Task {
         if ip.is_loopback() || self.interfaces.has_address(ip) {
             return Ok(Role::Direct);
         }
-        self.route(ip).await.map_err(|error| format!("cannot add a local route, which needs CAP_NET_ADMIN: {error}"))?;
+        self.route(ip)
+            .await
+            .map_err(|error| format!("cannot add a local route, which needs CAP_NET_ADMIN: {error}"))?;
         if offer.plan.assigned.announce == Announce::None {
             return Ok(Role::Direct);
         }
         offer.plan.barred.clone().map_or(Ok(()), Err)?;
-        let interface = self.interfaces.for_address(ip, offer.plan.assigned.interface.as_deref(), self.fallback_interface.as_deref())?;
+        let interface = self.interfaces.for_address(
+            ip,
+            offer.plan.assigned.interface.as_deref(),
+            self.fallback_interface.as_deref(),
+        )?;
         let mac = interface.mac.ok_or_else(|| format!("{} is not an Ethernet interface", interface.name))?;
         if !interface.has_carrier {
             return Err(format!("{} is down", interface.name));
@@ -257,7 +273,9 @@ impl Task {
 
     async fn repair(&mut self) {
         self.next_repair = Instant::now() + REPAIR;
-        self.to_set_up.extend(self.addresses.iter().filter(|(_, address)| matches!(address.role, Some(Err(_)))).map(|(ip, _)| ip));
+        self.to_set_up.extend(
+            self.addresses.iter().filter(|(_, address)| matches!(address.role, Some(Err(_)))).map(|(ip, _)| ip),
+        );
         let routed = || self.addresses.iter().filter(|(_, address)| address.route.is_some()).map(|(ip, _)| *ip);
         let families: BTreeSet<bool> = routed().map(|ip| ip.is_ipv4()).collect();
         if families.is_empty() {
@@ -273,11 +291,15 @@ impl Task {
     }
 
     async fn remove_routes(&mut self) {
-        if self.table_lock.take().is_some()
-            && let Err(error) = self.routes.clear().await
-        {
+        // Without the lock, the rules and the other routes are another process's.
+        if self.table_lock.is_none() {
+            for ip in self.addresses.keys().copied().collect::<Vec<_>>() {
+                self.forget(ip).await;
+            }
+        } else if let Err(error) = self.routes.clear().await {
             tracing::warn!("cannot remove the local routes; run `loadline cleanup`: {error}");
         }
+        self.table_lock = None;
     }
 
     fn report(&mut self, now: Instant) {
@@ -286,7 +308,8 @@ impl Task {
         for (ip, address) in &mut self.addresses {
             let (Some(offer), Some(role)) = (&address.offer, &address.role) else { continue };
             let is_elected = offer.plan.assigned.announce == Announce::L2 && *role != Ok(Role::Direct);
-            let holder = if *role == Ok(Role::Direct) { Some(self.machine.as_str()) } else { self.election.holder(*ip) };
+            let holder =
+                if *role == Ok(Role::Direct) { Some(self.machine.as_str()) } else { self.election.holder(*ip) };
             address.unheld_since = holder.is_none().then(|| address.unheld_since.unwrap_or(now));
             let serving = match (address.unheld_since, &offer.listening) {
                 (None, Listening::Some(why)) if holder == Some(&self.machine) => Some(Serving::No(why.clone())),

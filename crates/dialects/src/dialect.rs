@@ -37,7 +37,10 @@ pub static DIALECTS: &[&Dialect] = &[
     &unread(
         "alibaba",
         &["alibabacloud.com/nlb"],
-        &["service.beta.kubernetes.io/alibaba-cloud-loadbalancer-", "service.beta.kubernetes.io/alicloud-loadbalancer-"],
+        &[
+            "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-",
+            "service.beta.kubernetes.io/alicloud-loadbalancer-",
+        ],
     ),
     &unread(
         "volcengine",

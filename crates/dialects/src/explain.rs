@@ -19,7 +19,8 @@ pub struct Explanation {
 
 impl Explanation {
     fn new(dialect: &'static Dialect, row: &'static Row) -> Self {
-        let per_port = dialect.prefixes.first().filter(|_| row.per_port).map(|prefix| format!("{prefix}port-N-{}", row.name));
+        let per_port =
+            dialect.prefixes.first().filter(|_| row.per_port).map(|prefix| format!("{prefix}port-N-{}", row.name));
         Self { key: dialect.key(row), dialect: dialect.name, values: row.grammar.describe(), per_port, row }
     }
 
@@ -48,17 +49,22 @@ pub fn explain(key: &str) -> Option<Explanation> {
 
 /// The real key that is most like `key`, from the same dialect if its prefix is known.
 pub fn nearest_key(key: &str) -> String {
-    let owner = DIALECTS.iter().filter(|dialect| !dialect.rows.is_empty()).find_map(|dialect| Some((*dialect, dialect.strip_prefix(key)?)));
+    let owner = DIALECTS
+        .iter()
+        .filter(|dialect| !dialect.rows.is_empty())
+        .find_map(|dialect| Some((*dialect, dialect.strip_prefix(key)?)));
     let (dialect, name) = owner.unwrap_or((&NATIVE, key.rsplit('/').next().unwrap_or(key)));
     let name = shortened(split_port(name).1, 64);
-    let likeness = |row: &Row| strsim::normalized_damerau_levenshtein(&name, row.name) + strsim::sorensen_dice(&name, row.name);
+    let likeness =
+        |row: &Row| strsim::normalized_damerau_levenshtein(&name, row.name) + strsim::sorensen_dice(&name, row.name);
     let nearest = dialect.rows.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
     nearest.map(|row| dialect.key(row)).unwrap_or_default()
 }
 
 /// A dialect's table of keys, in Markdown.
 pub fn reference_page(dialect: &'static Dialect) -> String {
-    let mut page = format!("# Keys: {}\n\n<!-- Generated from the dialect's rows; see CONTRIBUTING.md. -->\n\n", dialect.name);
+    let mut page =
+        format!("# Keys: {}\n\n<!-- Generated from the dialect's rows; see CONTRIBUTING.md. -->\n\n", dialect.name);
     if let Some(prefix) = dialect.prefixes.first() {
         let _ = write!(
             page,
@@ -75,7 +81,8 @@ pub fn reference_page(dialect: &'static Dialect) -> String {
         let default = row.default.map(|default| format!("`{default}`")).unwrap_or_default();
         let per_port = if row.per_port { "yes" } else { "" };
         let (values, behaviour) = (&explanation.values, explanation.behaviour());
-        let _ = writeln!(page, "| `{}` | {values} | {default} | {per_port} | `{}` | {behaviour} |", row.name, row.example);
+        let _ =
+            writeln!(page, "| `{}` | {values} | {default} | {per_port} | `{}` | {behaviour} |", row.name, row.example);
     }
     page
 }

@@ -90,7 +90,8 @@ impl Grammar {
         let text = written.trim();
         let misfit = |code| Misfit { code, problem: format!("is {}, but must be {}", quoted(text), self.describe()) };
         if !matches!(self, Self::Text) && is_template_debris(text) {
-            let problem = format!("is {}, which a template left unrendered; give it a value or remove it", quoted(text));
+            let problem =
+                format!("is {}, which a template left unrendered; give it a value or remove it", quoted(text));
             return Err(Misfit { code: "unrendered_template", problem });
         }
         let value = match self {
@@ -101,9 +102,10 @@ impl Grammar {
                 }
                 Err(_) => None,
             },
-            Self::Words(words) => {
-                words.iter().find(|(spelling, _)| spelling.eq_ignore_ascii_case(text)).map(|(_, word)| Value::Word(*word))
-            }
+            Self::Words(words) => words
+                .iter()
+                .find(|(spelling, _)| spelling.eq_ignore_ascii_case(text))
+                .map(|(_, word)| Value::Word(*word)),
             Self::Name => name(text).map(Value::Text),
             Self::Names => list(text, name).map(Value::Names),
             Self::Addresses => list(text, |item| item.parse::<IpAddr>().ok())
@@ -138,7 +140,8 @@ fn is_host(text: &str) -> bool {
 }
 
 fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
-    let items: Vec<T> = text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(item).collect::<Option<_>>()?;
+    let items: Vec<T> =
+        text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(item).collect::<Option<_>>()?;
     (1..=LONGEST_LIST).contains(&items.len()).then_some(items)
 }
 

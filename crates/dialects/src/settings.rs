@@ -55,11 +55,13 @@ impl Settings {
             let message = format!("{key} is MetalLB's and is not read; see loadline.io/addresses and loadline.io/pool");
             return self.report(Diagnostic::warning("unread_key", key, message));
         }
-        let Some((owner, name)) = DIALECTS.iter().find_map(|dialect| Some((*dialect, dialect.strip_prefix(key)?))) else {
+        let Some((owner, name)) = DIALECTS.iter().find_map(|dialect| Some((*dialect, dialect.strip_prefix(key)?)))
+        else {
             return;
         };
         if service.class.is_some() && !owner.is_native() && owner.name != self.dialect.name {
-            let message = format!("{key} is not read, since spec.loadBalancerClass chooses the {} dialect", self.dialect.name);
+            let message =
+                format!("{key} is not read, since spec.loadBalancerClass chooses the {} dialect", self.dialect.name);
             return self.report(Diagnostic::warning("unread_key", key, message));
         }
         if owner.rows.is_empty() {

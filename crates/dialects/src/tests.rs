@@ -3,7 +3,8 @@ use loadline_model::{Check, DualStack, Family, Protocol, Scope, Seconds, Service
 use super::*;
 
 fn service(ports: &[(u16, Protocol)], annotations: &[(&str, &str)]) -> Service {
-    let port = |&(port, protocol): &(u16, Protocol)| ServicePort { name: format!("p{port}"), protocol, port, node_port: None };
+    let port =
+        |&(port, protocol): &(u16, Protocol)| ServicePort { name: format!("p{port}"), protocol, port, node_port: None };
     let annotation = |&(key, text): &(&str, &str)| {
         (if key.contains('/') { key.into() } else { format!("loadline.io/{key}") }, text.to_owned())
     };
@@ -53,14 +54,18 @@ fn a_plain_service_is_accepted_with_the_native_defaults() {
     assert_eq!((reading.dialect, &reading.diagnostics[..]), ("native", &[][..]));
     let intent = reading.intent.unwrap();
     assert_eq!(intent.placement.scope, Scope::Public);
-    let checks: Vec<_> = intent.listeners.into_iter().map(|listener| listener.policy.probe.map(|probe| probe.check)).collect();
+    let checks: Vec<_> =
+        intent.listeners.into_iter().map(|listener| listener.policy.probe.map(|probe| probe.check)).collect();
     assert_eq!(checks, [Some(Check::Tcp), None]);
 }
 
 #[test]
 fn a_ports_own_key_beats_the_general_one() {
     let intent = read(&tcp(&[("idle-timeout", "30"), ("port-443-idle-timeout", " 90\n")])).intent.unwrap();
-    assert_eq!(intent.listeners.iter().map(|listener| listener.idle_timeout).collect::<Vec<_>>(), [Seconds(30), Seconds(90)]);
+    assert_eq!(
+        intent.listeners.iter().map(|listener| listener.idle_timeout).collect::<Vec<_>>(),
+        [Seconds(30), Seconds(90)]
+    );
 }
 
 #[test]

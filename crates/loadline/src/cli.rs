@@ -191,12 +191,21 @@ pub enum Classless {
 fn dialect(name: &str) -> Result<&'static loadline_dialects::Dialect, String> {
     let with_class = || loadline_dialects::DIALECTS.iter().copied().filter(|dialect| !dialect.classes.is_empty());
     let names = || with_class().map(|dialect| dialect.name).collect::<Vec<_>>().join(", ");
-    with_class().find(|dialect| dialect.name == name).ok_or_else(|| format!("the dialects with a class are {}", names()))
+    with_class()
+        .find(|dialect| dialect.name == name)
+        .ok_or_else(|| format!("the dialects with a class are {}", names()))
 }
 
 fn peer_address(text: &str) -> Result<SocketAddr, String> {
-    let address = text.parse().or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, DEFAULT_PEER_PORT)));
-    address.ok().filter(|address| !address.ip().is_unspecified()).ok_or_else(|| "write one host's address, as 192.0.2.1 or [2001:db8::1]:9811".into())
+    // Brackets are taken around IPv4 too, for the chart, which can't know a node's family.
+    let with_port = || {
+        let (ip, port) = text.rsplit_once(':')?;
+        Some(SocketAddr::new(ip.trim_matches(['[', ']']).parse().ok()?, port.parse().ok()?))
+    };
+    let address = text.parse().ok().map(|ip| SocketAddr::new(ip, DEFAULT_PEER_PORT)).or_else(with_port);
+    address
+        .filter(|address| !address.ip().is_unspecified())
+        .ok_or_else(|| "write one host's address, as 192.0.2.1 or [2001:db8::1]:9811".into())
 }
 
 fn peer(text: &str) -> Result<(String, SocketAddr), String> {

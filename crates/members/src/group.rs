@@ -55,7 +55,8 @@ impl Group {
             previous.into_iter().flat_map(Self::members).map(|member| (member.address, member)).collect();
         let mut slots = Vec::with_capacity(plan.members.len());
         for planned in &plan.members {
-            let member = former.remove(&planned.address).map_or_else(|| Arc::new(Member::new(planned.address)), Arc::clone);
+            let member =
+                former.remove(&planned.address).map_or_else(|| Arc::new(Member::new(planned.address)), Arc::clone);
             member.cut_off.set(Moment::NEVER);
             prober.watch(&member, &plan.policy);
             let (weight, standing, node) = (planned.weight, planned.standing, planned.node.clone());
@@ -116,7 +117,8 @@ impl Group {
                 self.slots.get(self.slots.binary_search_by_key(&address, |slot| slot.member.address).ok()?)
             });
             // By hash whatever the scheduler, so that a machine which takes over makes the same choice.
-            let slot = remembered.filter(|slot| usable(slot)).or_else(|| by_hash(&self.slots, hash_ip(client), &usable))?;
+            let slot =
+                remembered.filter(|slot| usable(slot)).or_else(|| by_hash(&self.slots, hash_ip(client), &usable))?;
             affinity.remember(client, slot.member.address, timeout, now);
             return Some(slot);
         }
@@ -124,7 +126,9 @@ impl Group {
             Scheduler::RoundRobin => self.rotation.pick(&self.slots, usable),
             Scheduler::LeastConnections => by_load(&self.slots, self.rotation.take_turn(), usable),
             Scheduler::SourceHash => by_hash(&self.slots, hash_ip(client), usable),
-            Scheduler::FlowHash => by_hash(&self.slots, mix(hash_socket(flow.client)) ^ hash_socket(flow.listener), usable),
+            Scheduler::FlowHash => {
+                by_hash(&self.slots, mix(hash_socket(flow.client)) ^ hash_socket(flow.listener), usable)
+            }
         }
     }
 }

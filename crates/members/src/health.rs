@@ -50,7 +50,11 @@ impl Tracker {
         let (target, threshold) =
             if passed { (Health::Up, probe.healthy_threshold) } else { (Health::Down, probe.unhealthy_threshold) };
         if !self.has_passed {
-            *self = Self { health: target, has_passed: passed, streak: if passed { 0 } else { self.streak.saturating_add(1) } };
+            *self = Self {
+                health: target,
+                has_passed: passed,
+                streak: if passed { 0 } else { self.streak.saturating_add(1) },
+            };
         } else if self.health == target {
             self.streak = 0;
         } else if self.streak + 1 >= threshold {
@@ -63,7 +67,11 @@ impl Tracker {
     /// How long after the start of the last probe the next is due.
     pub fn pause(&self, probe: &Probe) -> Duration {
         let interval = probe.interval.into();
-        if self.has_passed { interval } else { interval.min(FIRST_RETRY * (1 << self.streak.saturating_sub(1).min(16))) }
+        if self.has_passed {
+            interval
+        } else {
+            interval.min(FIRST_RETRY * (1 << self.streak.saturating_sub(1).min(16)))
+        }
     }
 }
 

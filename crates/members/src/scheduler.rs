@@ -37,7 +37,8 @@ pub(crate) fn by_load(slots: &[Slot], turn: u64, usable: impl Fn(&Slot) -> bool)
     let mut best: Option<(&Slot, u64)> = None;
     for slot in after.iter().chain(before) {
         let open = slot.member.open();
-        let wins = best.is_none_or(|(rival, its_open)| open * u64::from(rival.weight) < its_open * u64::from(slot.weight));
+        let wins =
+            best.is_none_or(|(rival, its_open)| open * u64::from(rival.weight) < its_open * u64::from(slot.weight));
         if wins && usable(slot) {
             best = Some((slot, open));
         }

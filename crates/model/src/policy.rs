@@ -68,7 +68,10 @@ pub enum Check {
     Tcp,
     Http(HttpCheck),
     /// With nothing to expect, silence passes and only an ICMP error fails.
-    Udp { send: String, expect: Option<String> },
+    Udp {
+        send: String,
+        expect: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -26,6 +26,8 @@ pub struct Planner {
     running: BTreeSet<ObjectRef>,
     /// Services that lack an address which someone else may give up.
     waiting: BTreeSet<ObjectRef>,
+    /// An address was taken. That helps none of the waiting, but may change the reason that they are given.
+    has_taken: bool,
     /// From each balancer to what its plan was made of.
     needs: Links<BalancerId, Need>,
 }
@@ -44,6 +46,7 @@ impl Planner {
             to_resolve: BTreeSet::new(),
             running: BTreeSet::new(),
             waiting: BTreeSet::new(),
+            has_taken: false,
             needs: Links::default(),
         }
     }
@@ -127,10 +130,25 @@ impl Planner {
     fn hold(&mut self, hold: Hold, addresses: Vec<IpAddr>) {
         for ip in self.world.holds.set(&hold, addresses.iter().copied()) {
             self.balancers_on(ip).into_iter().for_each(|id| self.reconsider(id));
-            if !addresses.contains(&ip) && self.world.holds.sources(&ip).next().is_none() {
-                std::mem::take(&mut self.waiting).into_iter().for_each(|name| self.readmit(name));
+            if self.world.holds.sources(&ip).next().is_none() {
+                self.wake_waiting();
+            } else {
+                self.has_taken = true;
             }
         }
+    }
+
+    fn wake_waiting(&mut self) {
+        std::mem::take(&mut self.waiting).into_iter().for_each(|name| self.readmit(name));
+    }
+
+    fn next_to_admit(&mut self) -> Option<ObjectRef> {
+        self.to_admit.pop(&self.world).or_else(|| {
+            if std::mem::take(&mut self.has_taken) {
+                self.wake_waiting();
+            }
+            self.to_admit.pop(&self.world)
+        })
     }
 
     fn balancers_on(&self, ip: IpAddr) -> BTreeSet<BalancerId> {
@@ -166,7 +184,7 @@ impl Planner {
     /// The next Service that needs writes. It gets no other job until [`finish`](Self::finish), and nobody else
     /// gets the addresses that this one claims.
     pub fn next_job(&mut self) -> Option<Job> {
-        while let Some(name) = self.to_admit.pop(&self.world) {
+        while let Some(name) = self.next_to_admit() {
             let admission = admit(&self.world, &name);
             if admission.lacks_address {
                 self.waiting.insert(name.clone());

@@ -55,14 +55,15 @@ fn rank(world: &World, name: &ObjectRef) -> Rank {
         let intent = loadline_dialects::read(service).intent;
         intent.is_some_and(|intent| intent.placement.addresses.iter().any(|wish| wish.fixed.is_some()))
     };
-    let precedence = if world.inputs.ledger.balancers.contains_key(&id) || !world.holds.targets(&Hold::Claim(id)).is_empty() {
-        Precedence::Holder
-    } else if service.status.addresses().next().is_some() {
-        Precedence::Published
-    } else if names_address() {
-        Precedence::Particular
-    } else {
-        Precedence::Indifferent
-    };
+    let precedence =
+        if world.inputs.ledger.balancers.contains_key(&id) || !world.holds.targets(&Hold::Claim(id)).is_empty() {
+            Precedence::Holder
+        } else if service.status.addresses().next().is_some() {
+            Precedence::Published
+        } else if names_address() {
+            Precedence::Particular
+        } else {
+            Precedence::Indifferent
+        };
     (precedence, service.created.unwrap_or(i64::MAX))
 }

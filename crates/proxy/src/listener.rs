@@ -38,7 +38,11 @@ pub(crate) fn count(counter: &AtomicU64) {
 
 impl Listener {
     pub fn new(plan: &ListenerPlan, prober: &Prober) -> Self {
-        Self { key: plan.socket, counters: Counters::default(), config: ArcSwap::from_pointee(Config::new(plan, None, prober)) }
+        Self {
+            key: plan.socket,
+            counters: Counters::default(),
+            config: ArcSwap::from_pointee(Config::new(plan, None, prober)),
+        }
     }
 
     /// Takes effect on every worker at once, and disturbs no connection.

@@ -32,7 +32,9 @@ impl Proxy {
     /// On return the sockets are bound, and clients queue on them.
     pub fn open(&self, listener: &Arc<Listener>) -> io::Result<()> {
         for (worker, socket) in self.workers.iter().zip(bind(listener.key, self.workers.len())?) {
-            worker.send(Command::Open(Arc::clone(listener), socket)).map_err(|_| io::Error::other("a worker has stopped"))?;
+            worker
+                .send(Command::Open(Arc::clone(listener), socket))
+                .map_err(|_| io::Error::other("a worker has stopped"))?;
         }
         Ok(())
     }

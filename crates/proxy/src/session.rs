@@ -79,7 +79,8 @@ impl Sessions {
             session.report_bytes();
             // Until it has a member, the connect timeout governs it.
             let Some(member) = session.member.get() else { continue };
-            if member.is_cut_off(now) || session.last_active.get() + session.listener.config.load().idle_timeout <= now {
+            if member.is_cut_off(now) || session.last_active.get() + session.listener.config.load().idle_timeout <= now
+            {
                 session.end();
             }
         }
@@ -100,7 +101,9 @@ impl Session {
 
     fn report_bytes(&self) {
         let counters = &self.listener.counters;
-        for (own, shared) in [(&self.from_client, &counters.bytes_from_clients), (&self.to_client, &counters.bytes_to_clients)] {
+        for (own, shared) in
+            [(&self.from_client, &counters.bytes_from_clients), (&self.to_client, &counters.bytes_to_clients)]
+        {
             if own.get() > 0 {
                 shared.fetch_add(own.take(), Relaxed);
             }

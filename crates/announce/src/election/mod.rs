@@ -149,7 +149,8 @@ impl Election {
         let oldest = self.stamp(now).millis.saturating_sub(OLDEST_ECHO.as_millis() as u64);
         // One that the roster lacks is answered too: this machine's roster may be stale, and if the newcomer heard
         // nothing it would take every address.
-        let peer = self.peers.entry(message.from.clone()).or_insert_with(|| Peer::new(&message.from, source, false, now));
+        let peer =
+            self.peers.entry(message.from.clone()).or_insert_with(|| Peer::new(&message.from, source, false, now));
         let Some(echo) = message.echo.filter(|echo| echo.run == self.run && echo.millis >= oldest) else {
             // It proves nothing yet, but with its stamp echoed the sender can believe this machine.
             if peer.life.is_none() {
@@ -210,7 +211,8 @@ impl Election {
             .iter()
             .filter(|ip| !self.fitness.contains_key(ip) || self.other_holders(**ip).next().is_some())
             .partition(|&&ip| {
-                self.fitness.contains_key(&ip) && self.other_holders(ip).all(|(_, peer)| score(peer.hash, ip) < score(self.hash, ip))
+                self.fitness.contains_key(&ip)
+                    && self.other_holders(ip).all(|(_, peer)| score(peer.hash, ip) < score(self.hash, ip))
             });
         self.output.to_announce.extend(contested);
         for ip in lost {
@@ -225,12 +227,20 @@ impl Election {
         if !self.peers.values().all(|peer| peer.is_accounted_for(now)) {
             return self.orphans.values_mut().for_each(|since| *since = now);
         }
-        let rivals: Vec<u64> =
-            self.peers.values().filter(|peer| peer.life.as_ref().is_some_and(|life| life.standing_by)).map(|peer| peer.hash).collect();
+        let rivals: Vec<u64> = self
+            .peers
+            .values()
+            .filter(|peer| peer.life.as_ref().is_some_and(|life| life.standing_by))
+            .map(|peer| peer.hash)
+            .collect();
         let is_due = |ip: &IpAddr, since: &mut Instant| {
             let rank = match self.fitness.get(ip) {
                 Some(Fitness::Partial) if !rivals.is_empty() => LAST_RANK + 1,
-                _ => rivals.iter().filter(|rival| score(**rival, *ip) > score(self.hash, *ip)).take(LAST_RANK as usize).count() as u32,
+                _ => rivals
+                    .iter()
+                    .filter(|rival| score(**rival, *ip) > score(self.hash, *ip))
+                    .take(LAST_RANK as usize)
+                    .count() as u32,
             };
             now >= *since + RANK_WAIT * rank
         };

@@ -51,7 +51,15 @@ pub(super) fn digest<'a>(addresses: impl IntoIterator<Item = &'a IpAddr>) -> u64
 
 impl Peer {
     pub fn new(name: &str, address: SocketAddr, listed: bool, now: Instant) -> Self {
-        Self { address, hash: hash_bytes(name.as_bytes()), listed, since: now, stamp: None, life: None, wants_pages: false }
+        Self {
+            address,
+            hash: hash_bytes(name.as_bytes()),
+            listed,
+            since: now,
+            stamp: None,
+            life: None,
+            wants_pages: false,
+        }
     }
 
     pub fn is_silent(&self, now: Instant) -> bool {
@@ -70,7 +78,8 @@ impl Peer {
     /// Takes a message that echoes this machine's stamp of `echoed` milliseconds, unless it has had a later one.
     pub fn hear(&mut self, message: &Message, echoed: u64, now: Instant) -> News {
         let run = message.stamp.run;
-        let is_later = |life: &Life| if life.run == run { message.sequence > life.sequence } else { echoed > life.echoed };
+        let is_later =
+            |life: &Life| if life.run == run { message.sequence > life.sequence } else { echoed > life.echoed };
         if !self.life.as_ref().is_none_or(is_later) {
             return News::default();
         }

@@ -60,7 +60,11 @@ impl Network {
                 for (address, datagram) in output.datagrams {
                     let to = usize::from(address.port());
                     let lost = mix(self.sent.len() as u64) % 100 < self.loss_percent;
-                    if !(lost || self.stopped.contains(&to) || self.cut_off.contains(&to) || self.cut_off.contains(&from)) {
+                    if !(lost
+                        || self.stopped.contains(&to)
+                        || self.cut_off.contains(&to)
+                        || self.cut_off.contains(&from))
+                    {
                         self.machines[to].handle_datagram(socket(from), &datagram, self.now);
                     }
                     self.sent.push((from, to, datagram));
@@ -173,7 +177,8 @@ fn recorded_packets_cannot_keep_a_dead_machine_alive() {
     let mut network = Network::settled(2, 20);
     network.run(10_000);
     network.stopped.insert(1);
-    let recording: Vec<_> = network.sent.iter().filter(|(from, ..)| *from == 1).map(|(.., datagram)| datagram.clone()).collect();
+    let recording: Vec<_> =
+        network.sent.iter().filter(|(from, ..)| *from == 1).map(|(.., datagram)| datagram.clone()).collect();
     for _ in 0..40 {
         recording.iter().for_each(|datagram| network.machines[0].handle_datagram(socket(1), datagram, network.now));
         network.run(100);

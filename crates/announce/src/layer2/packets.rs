@@ -86,7 +86,8 @@ fn arp(operation: [u8; 2], sender: Mac, sender_ip: Ipv4Addr, target: Mac, target
 
 fn advertisement(own: Mac, target: Ipv6Addr, destination: Ipv6Addr, flags: u8) -> Vec<u8> {
     let target_link_address = [2, 1];
-    let mut message = [&[ADVERTISEMENT, 0, 0, 0, flags, 0, 0, 0][..], &target.octets(), &target_link_address, &own].concat();
+    let mut message =
+        [&[ADVERTISEMENT, 0, 0, 0, flags, 0, 0, 0][..], &target.octets(), &target_link_address, &own].concat();
     let sum = checksum(target, destination, &message);
     message[2..4].copy_from_slice(&sum.to_be_bytes());
     let header = [0x60, 0, 0, 0, 0, message.len() as u8, ICMPV6, ON_LINK_HOP_LIMIT];
@@ -96,7 +97,8 @@ fn advertisement(own: Mac, target: Ipv6Addr, destination: Ipv6Addr, flags: u8) -
 /// 0 for a message that holds its correct checksum.
 fn checksum(source: Ipv6Addr, destination: Ipv6Addr, message: &[u8]) -> u16 {
     let words = message.chunks(2).map(|pair| u16::from_be_bytes([pair[0], pair.get(1).copied().unwrap_or(0)]));
-    let pseudo_header = source.segments().into_iter().chain(destination.segments()).chain([message.len() as u16, ICMPV6.into()]);
+    let pseudo_header =
+        source.segments().into_iter().chain(destination.segments()).chain([message.len() as u16, ICMPV6.into()]);
     !pseudo_header.chain(words).fold(0u16, |sum, word| {
         let (sum, carry) = sum.overflowing_add(word);
         sum + u16::from(carry)
@@ -117,7 +119,8 @@ mod tests {
         let mut message = [&[SOLICITATION, 0, 0, 0, 0, 0, 0, 0][..], &target.octets()].concat();
         let sum = checksum(source, solicited_node(target), &message);
         message[2..4].copy_from_slice(&sum.to_be_bytes());
-        [&[0x60, 0, 0, 0, 0, 24, ICMPV6, hop_limit][..], &source.octets(), &solicited_node(target).octets(), &message].concat()
+        [&[0x60, 0, 0, 0, 0, 24, ICMPV6, hop_limit][..], &source.octets(), &solicited_node(target).octets(), &message]
+            .concat()
     }
 
     #[test]

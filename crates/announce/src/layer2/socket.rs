@@ -50,7 +50,8 @@ impl PacketSocket {
 
     fn open(ether_type: i32, filter: Option<&[SockFilter]>) -> io::Result<Self> {
         let ether_type = (ether_type as u16).to_be();
-        let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(Protocol::from(i32::from(ether_type))))?;
+        let socket =
+            Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(Protocol::from(i32::from(ether_type))))?;
         filter.map(|filter| socket.attach_filter(filter)).transpose()?;
         // SAFETY: a `Socket` owns its descriptor, which stays open and the same until it is dropped.
         Ok(Self { socket: unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?, ether_type })
@@ -64,7 +65,14 @@ impl PacketSocket {
                 let mut size = size_of::<libc::sockaddr_ll>() as libc::socklen_t;
                 // SAFETY: `buffer` and `from` are writable for the sizes given, and outlive the call.
                 let length = unsafe {
-                    libc::recvfrom(socket.as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), 0, (&raw mut from).cast(), &raw mut size)
+                    libc::recvfrom(
+                        socket.as_raw_fd(),
+                        buffer.as_mut_ptr().cast(),
+                        buffer.len(),
+                        0,
+                        (&raw mut from).cast(),
+                        &raw mut size,
+                    )
                 };
                 usize::try_from(length).map_err(|_| io::Error::last_os_error())
             };
@@ -80,7 +88,16 @@ impl PacketSocket {
     pub fn send(&self, interface: u32, packet: &Packet) {
         let (to, size) = (self.address(interface, packet.to), size_of::<libc::sockaddr_ll>() as libc::socklen_t);
         // SAFETY: the packet and `to` are readable for the sizes given, and outlive the call.
-        unsafe { libc::sendto(self.socket.as_raw_fd(), packet.bytes.as_ptr().cast(), packet.bytes.len(), 0, (&raw const to).cast(), size) };
+        unsafe {
+            libc::sendto(
+                self.socket.as_raw_fd(),
+                packet.bytes.as_ptr().cast(),
+                packet.bytes.len(),
+                0,
+                (&raw const to).cast(),
+                size,
+            )
+        };
     }
 
     fn address(&self, interface: u32, mac: Mac) -> libc::sockaddr_ll {

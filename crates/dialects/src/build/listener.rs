@@ -14,7 +14,8 @@ pub(super) fn listeners(service: &Service, settings: &mut Settings) -> Option<Ve
         settings.report(Diagnostic::error("invalid_ports", "spec.ports", message));
         return None;
     }
-    let built: Vec<_> = (0..).zip(&service.ports).map(|(index, port)| listener(service, index, port, settings)).collect();
+    let built: Vec<_> =
+        (0..).zip(&service.ports).map(|(index, port)| listener(service, index, port, settings)).collect();
     let mut listeners: Vec<Listener> = built.into_iter().collect::<Option<_>>()?;
     listeners.sort_by_key(|listener| (listener.port, listener.protocol));
     note_hidden_client(service, &listeners, settings);
@@ -24,7 +25,8 @@ pub(super) fn listeners(service: &Service, settings: &mut Settings) -> Option<Ve
 fn listener(service: &Service, index: usize, port: &ServicePort, settings: &mut Settings) -> Option<Listener> {
     let number = Some(port.port);
     if port.protocol == Protocol::Sctp {
-        let message = format!("port {} is SCTP, which Loadline does not forward; remove it, or use TCP or UDP", port.port);
+        let message =
+            format!("port {} is SCTP, which Loadline does not forward; remove it, or use TCP or UDP", port.port);
         settings.report(Diagnostic::error("unsupported_protocol", &format!("spec.ports[{index}].protocol"), message));
         return None;
     }
@@ -52,7 +54,14 @@ fn listener(service: &Service, index: usize, port: &ServicePort, settings: &mut 
     } else {
         settings.get(Setting::UdpIdleTimeout, number)?
     };
-    Some(Listener { port: port.port, protocol: port.protocol, port_name: port.name.clone(), idle_timeout, members, policy })
+    Some(Listener {
+        port: port.port,
+        protocol: port.protocol,
+        port_name: port.name.clone(),
+        idle_timeout,
+        members,
+        policy,
+    })
 }
 
 /// Two of the Service's fields rely on the client's address reaching a place that the proxy doesn't bring it to.

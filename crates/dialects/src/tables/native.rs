@@ -101,14 +101,10 @@ pub(crate) const ROWS: &[Row] = &[
         .only(TO_TCP)
         .example("v2")
         .doc("Starts each connection to a member with a PROXY header that holds the client's address."),
-    Row::new("probe", Words(PROBES), Setting::Probe)
-        .default("auto")
-        .per_port()
-        .example("http")
-        .doc(
-            "How members are checked. `auto` connects to TCP ports and leaves UDP ports alone. A probe of the other \
+    Row::new("probe", Words(PROBES), Setting::Probe).default("auto").per_port().example("http").doc(
+        "How members are checked. `auto` connects to TCP ports and leaves UDP ports alone. A probe of the other \
              protocol than a port's applies to it only with `probe-port`.",
-        ),
+    ),
     Row::new("probe-port", Number(1..=65_535), Setting::ProbePort)
         .per_port()
         .only(WITH_A_PROBE)

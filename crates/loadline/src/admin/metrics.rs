@@ -26,9 +26,11 @@ pub fn encode(status: &StatusView) -> Result<String, std::fmt::Error> {
     type Counters = Family<Labels, Counter>;
     let registry = &mut Registry::with_prefix("loadline");
     add::<Gauge>(registry, "leader", "Whether this machine writes the ledger and status").set(status.leader.into());
-    add::<Gauge>(registry, "problems", "Faults of files, the inventory and the source").set(status.problems.len() as i64);
+    add::<Gauge>(registry, "problems", "Faults of files, the inventory and the source")
+        .set(status.problems.len() as i64);
     if let Some(age) = status.config_age_seconds {
-        add::<Gauge<f64, AtomicU64>>(registry, "config_age_seconds", "Time since the last sign of the API server").set(age);
+        add::<Gauge<f64, AtomicU64>>(registry, "config_age_seconds", "Time since the last sign of the API server")
+            .set(age);
     }
     let ready: Gauges = add(registry, "balancer_ready", "Whether every address of the balancer is served");
     let rejected: Gauges = add(registry, "balancer_rejected", "Whether the Service's present form is rejected");
@@ -46,10 +48,15 @@ pub fn encode(status: &StatusView) -> Result<String, std::fmt::Error> {
         ready.get_or_create(&own).set(balancer.ready.into());
         rejected.get_or_create(&own).set((balancer.verdict == Verdict::Reject).into());
         for address in &balancer.address_details {
-            held.get_or_create(&with(&own, "address", &address.ip)).set((address.holder.as_ref() == Some(&status.machine)).into());
+            held.get_or_create(&with(&own, "address", &address.ip))
+                .set((address.holder.as_ref() == Some(&status.machine)).into());
         }
         for listener in &balancer.listeners {
-            let labels = with(&with(&with(&own, "address", &listener.address), "port", &listener.port), "protocol", &listener.protocol);
+            let labels = with(
+                &with(&with(&own, "address", &listener.address), "port", &listener.port),
+                "protocol",
+                &listener.protocol,
+            );
             members.get_or_create(&labels).set(listener.members_total as i64);
             members_up.get_or_create(&labels).set(listener.members_up as i64);
             open.get_or_create(&labels).set(listener.open as i64);

@@ -46,7 +46,8 @@ struct Dashboard<'a> {
 
 pub async fn serve(address: &str) -> Result<mpsc::Receiver<Question>> {
     let listener = TcpListener::bind(address).await;
-    let listener = listener.with_context(|| format!("cannot serve the admin port on {address}; choose another with --admin"))?;
+    let listener =
+        listener.with_context(|| format!("cannot serve the admin port on {address}; choose another with --admin"))?;
     tracing::info!("the admin port is http://{}/", listener.local_addr()?);
     let (questions, inbox) = mpsc::channel(MOST_CONNECTIONS);
     let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
@@ -58,14 +59,19 @@ pub async fn serve(address: &str) -> Result<mpsc::Receiver<Question>> {
             };
             let questions = questions.clone();
             let service = service_fn(move |request| respond(request, questions.clone()));
-            let connection = hyper::server::conn::http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+            let connection = hyper::server::conn::http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), service);
             tokio::spawn(async move { drop((tokio::time::timeout(DEADLINE, connection).await, permit)) });
         }
     });
     Ok(inbox)
 }
 
-async fn respond(request: Request<Incoming>, questions: mpsc::Sender<Question>) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn respond(
+    request: Request<Incoming>,
+    questions: mpsc::Sender<Question>,
+) -> Result<Response<Full<Bytes>>, Infallible> {
     let (status, content_type, body) = match content(&request, &questions).await {
         Ok((content_type, body)) => (StatusCode::OK, content_type, body),
         Err(status) => (status, PLAIN, format!("{status}\n")),
@@ -73,12 +79,16 @@ async fn respond(request: Request<Incoming>, questions: mpsc::Sender<Question>) 
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
     let policy = "default-src 'none'; style-src 'unsafe-inline'";
-    let headers = [(CONTENT_TYPE, content_type), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CONTENT_SECURITY_POLICY, policy)];
+    let headers =
+        [(CONTENT_TYPE, content_type), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CONTENT_SECURITY_POLICY, policy)];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     Ok(response)
 }
 
-async fn content(request: &Request<Incoming>, questions: &mpsc::Sender<Question>) -> Result<(&'static str, String), StatusCode> {
+async fn content(
+    request: &Request<Incoming>,
+    questions: &mpsc::Sender<Question>,
+) -> Result<(&'static str, String), StatusCode> {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         return Err(StatusCode::METHOD_NOT_ALLOWED);
     }
@@ -93,7 +103,10 @@ async fn content(request: &Request<Incoming>, questions: &mpsc::Sender<Question>
         ["balancers", namespace, name] => page(one(namespace, name).await?, true),
         ["api", "v1", "status"] => json(ask(questions, Subject::Everything).await?),
         ["api", "v1", "status", namespace, name] => json(one(namespace, name).await?),
-        ["metrics"] => Ok((metrics::CONTENT_TYPE, metrics::encode(&ask(questions, Subject::Everything).await?).map_err(|_| broken)?)),
+        ["metrics"] => Ok((
+            metrics::CONTENT_TYPE,
+            metrics::encode(&ask(questions, Subject::Everything).await?).map_err(|_| broken)?,
+        )),
         // That the control loop answers is the sign of life.
         ["healthz"] => ask(questions, Subject::Machine).await.map(|_| (PLAIN, "ok\n".into())),
         ["readyz"] if ask(questions, Subject::Machine).await?.ready => Ok((PLAIN, "ok\n".into())),

@@ -107,7 +107,8 @@ impl BalancerView {
     }
 
     pub fn port_list(&self) -> String {
-        let of_first_address = self.listeners.iter().filter(|listener| Some(&listener.address) == self.addresses.first());
+        let of_first_address =
+            self.listeners.iter().filter(|listener| Some(&listener.address) == self.addresses.first());
         joined(of_first_address.map(|listener| format!("{}/{}", listener.port, listener.protocol)))
     }
 
@@ -135,9 +136,14 @@ impl ListenerView {
         }
         let method = if self.affinity { "client affinity".into() } else { self.scheduler.to_string() };
         let mut words = format!("{method}, {} open, {} in all", self.open, self.accepted);
-        let refusals =
-            [(self.refused_by_access, "by source"), (self.refused_for_no_member, "for want of a member"), (self.refused_at_limit, "at the limit")];
-        words.extend(refusals.iter().filter(|(count, _)| *count > 0).map(|(count, why)| format!(", {count} refused {why}")));
+        let refusals = [
+            (self.refused_by_access, "by source"),
+            (self.refused_for_no_member, "for want of a member"),
+            (self.refused_at_limit, "at the limit"),
+        ];
+        words.extend(
+            refusals.iter().filter(|(count, _)| *count > 0).map(|(count, why)| format!(", {count} refused {why}")),
+        );
         words.extend(self.allow.as_ref().map(|networks| match networks.is_empty() {
             true => "; open to nobody".into(),
             false => format!("; open only to {}", networks.join(", ")),

@@ -42,7 +42,10 @@ struct Files {
 
 pub fn run(args: &CheckArgs) -> Result<ExitCode> {
     let files = Files::read(&args.paths);
-    let report = judge(&files.manifests, Options { strict: args.strict, assume_ids: args.assume_ids, ..Options::new(Site::Folder) });
+    let report = judge(
+        &files.manifests,
+        Options { strict: args.strict, assume_ids: args.assume_ids, ..Options::new(Site::Folder) },
+    );
     match args.output {
         Format::Json => print_json(&report)?,
         Format::Text => print(&as_text(&report, &files.texts))?,
@@ -106,11 +109,20 @@ fn judge(manifests: &[Manifest], options: Options) -> Report {
                 Ok(_) => judge_service(&planner, object),
                 Err(errors) => (Some(dialect_of_invalid(object)), errors),
             };
-            for diagnostic in diagnostics.iter_mut().filter(|diagnostic| strict && diagnostic.severity == Severity::Warning) {
+            for diagnostic in
+                diagnostics.iter_mut().filter(|diagnostic| strict && diagnostic.severity == Severity::Warning)
+            {
                 diagnostic.severity = Severity::Error;
             }
             let (kind, namespace, name) = (object.id.kind, object.id.namespace.clone(), object.id.name.clone());
-            report.objects.push(Judged { kind, namespace, name, dialect, verdict: Verdict::of(&diagnostics), diagnostics });
+            report.objects.push(Judged {
+                kind,
+                namespace,
+                name,
+                dialect,
+                verdict: Verdict::of(&diagnostics),
+                diagnostics,
+            });
         }
     }
     report
@@ -143,7 +155,11 @@ fn as_text(report: &Report, texts: &BTreeMap<String, String>) -> String {
     let mut text: String = diagnostics.map(|diagnostic| render(diagnostic, source(diagnostic)) + "\n").collect();
     let row = |object: &Judged| {
         let name = format!("{}/{}", object.namespace.escape_debug(), object.name.escape_debug());
-        vec![object.verdict.to_string(), format!("{:?} {name}", object.kind), object.dialect.unwrap_or("not Loadline's").into()]
+        vec![
+            object.verdict.to_string(),
+            format!("{:?} {name}", object.kind),
+            object.dialect.unwrap_or("not Loadline's").into(),
+        ]
     };
     text += &table("", &report.objects.iter().map(row).collect::<Vec<_>>());
     if report.objects.is_empty() && report.problems.is_empty() {

@@ -56,10 +56,14 @@ pub async fn run(args: DemoArgs) -> Result<ExitCode> {
 async fn backend(name: &'static str) -> Result<u16> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let port = listener.local_addr()?.port();
-    let hello = move |_| async move { Ok::<_, Infallible>(hyper::Response::new(Full::new(Bytes::from(format!("Hello from {name}\n"))))) };
+    let hello = move |_| async move {
+        Ok::<_, Infallible>(hyper::Response::new(Full::new(Bytes::from(format!("Hello from {name}\n")))))
+    };
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(hello)));
+            tokio::spawn(
+                hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(hello)),
+            );
         }
     });
     Ok(port)

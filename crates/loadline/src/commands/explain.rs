@@ -9,7 +9,9 @@ use crate::cli::{ExplainArgs, Format};
 use crate::output::{print, print_json, table};
 
 pub fn run(args: &ExplainArgs) -> Result<ExitCode> {
-    let find = |key: &String| explain(key).ok_or_else(|| anyhow!("{} is not a key; the nearest is {}", quoted(key), nearest_key(key)));
+    let find = |key: &String| {
+        explain(key).ok_or_else(|| anyhow!("{} is not a key; the nearest is {}", quoted(key), nearest_key(key)))
+    };
     match (args.key.as_ref().map(find).transpose()?, args.output) {
         (Some(key), Format::Text) => print(&page(&key))?,
         (Some(key), Format::Json) => print_json(&json!({"keys": [as_json(key)]}))?,

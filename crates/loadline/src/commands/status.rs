@@ -30,19 +30,26 @@ pub async fn run(args: StatusArgs) -> Result<ExitCode> {
 
 pub async fn fetch(admin: &str, service: Option<&str>) -> Result<StatusView> {
     let name = service.unwrap_or_default();
-    ensure!(name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-/".contains(&byte)), "{} is not NAMESPACE/NAME", quoted(name));
+    ensure!(
+        name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-/".contains(&byte)),
+        "{} is not NAMESPACE/NAME",
+        quoted(name)
+    );
     let get = async {
         let stream = TcpStream::connect(admin).await?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        let request = hyper::Request::get(format!("{STATUS_PATH}/{name}")).header("host", admin).body(Empty::<Bytes>::new())?;
+        let request =
+            hyper::Request::get(format!("{STATUS_PATH}/{name}")).header("host", admin).body(Empty::<Bytes>::new())?;
         let response = sender.send_request(request).await?;
         anyhow::Ok((response.status(), response.into_body().collect().await?.to_bytes()))
     };
     let unreachable = || format!("no Loadline answers at {admin}; name a running one's admin port with --admin");
     match tokio::time::timeout(DEADLINE, get).await.with_context(unreachable)?.with_context(unreachable)? {
         (StatusCode::OK, body) => serde_json::from_slice(&body).with_context(unreachable),
-        (StatusCode::NOT_FOUND, _) if service.is_some() => bail!("{name} has no balancer; `loadline status` lists those there are"),
+        (StatusCode::NOT_FOUND, _) if service.is_some() => {
+            bail!("{name} has no balancer; `loadline status` lists those there are")
+        }
         (status, _) => bail!("{}: it says {status}", unreachable()),
     }
 }
@@ -55,7 +62,15 @@ fn list(status: &StatusView) -> String {
     let row = |balancer: &BalancerView| {
         let verdict = balancer.verdict.to_string();
         let ready = if balancer.ready { "yes" } else { "no" };
-        strings([&balancer.namespace, &balancer.name, &balancer.address_list(), &balancer.port_list(), &balancer.members_up(), ready, &verdict])
+        strings([
+            &balancer.namespace,
+            &balancer.name,
+            &balancer.address_list(),
+            &balancer.port_list(),
+            &balancer.members_up(),
+            ready,
+            &verdict,
+        ])
     };
     let header = strings(["NAMESPACE", "NAME", "ADDRESSES", "PORTS", "MEMBERS UP", "READY", "VERDICT"]);
     let mut text = match status.balancers.is_empty() {
@@ -74,7 +89,14 @@ fn describe(balancer: &BalancerView) -> String {
     }
     text.extend(balancer.diagnostics.iter().map(|diagnostic| format!("\n{}", render(diagnostic, None))));
     for address in &balancer.address_details {
-        let _ = writeln!(text, "\nAddress {}: {}, from pool {}, {}", address.ip, address.scope, address.pool, address.in_words());
+        let _ = writeln!(
+            text,
+            "\nAddress {}: {}, from pool {}, {}",
+            address.ip,
+            address.scope,
+            address.pool,
+            address.in_words()
+        );
         let own = balancer.listeners.iter().filter(|listener| listener.address == address.ip);
         text.extend(own.map(describe_listener));
     }
@@ -85,7 +107,14 @@ fn describe_listener(listener: &ListenerView) -> String {
     let mut text = format!("\n  Listener {}/{}: {}\n", listener.port, listener.protocol, listener.in_words());
     let row = |member: &MemberView| {
         let (address, weight, open) = (member.address.to_string(), member.weight.to_string(), member.open.to_string());
-        strings([&address, member.node.as_deref().unwrap_or("-"), &member.state, &weight, &open, &member.probe_in_words()])
+        strings([
+            &address,
+            member.node.as_deref().unwrap_or("-"),
+            &member.state,
+            &weight,
+            &open,
+            &member.probe_in_words(),
+        ])
     };
     let header = strings(["MEMBER", "NODE", "STATE", "WEIGHT", "OPEN", "LAST PROBE"]);
     text += &match listener.members.is_empty() {

@@ -89,7 +89,9 @@ impl Driver {
         }
         let mut changes = self.instance.plan_changes();
         let ledger = &self.instance.planner.inputs().ledger;
-        changes.extend(self.memory.recalled.keys().filter(|id| !ledger.balancers.contains_key(id)).map(|id| (id.clone(), None)));
+        changes.extend(
+            self.memory.recalled.keys().filter(|id| !ledger.balancers.contains_key(id)).map(|id| (id.clone(), None)),
+        );
         self.memory.keep_plans(&changes);
         self.instance.machine.apply(changes);
         if becomes_live {
@@ -102,9 +104,14 @@ impl Driver {
     fn fall_back_on_memory(&mut self) {
         let is_due = !self.instance.ready && (self.cluster.is_failing() || self.started.elapsed() >= PATIENCE);
         if let Some(peers) = self.memory.peers.as_ref().filter(|_| is_due) {
-            tracing::warn!("the API server is away, so the last plan is served: {} balancers", self.memory.recalled.len());
+            tracing::warn!(
+                "the API server is away, so the last plan is served: {} balancers",
+                self.memory.recalled.len()
+            );
             self.instance.machine.announcer.set_peers(peers.clone());
-            self.instance.machine.apply(self.memory.recalled.iter().map(|(id, plan)| (id.clone(), Some(plan.clone()))).collect());
+            self.instance
+                .machine
+                .apply(self.memory.recalled.iter().map(|(id, plan)| (id.clone(), Some(plan.clone()))).collect());
             self.instance.ready = true;
         }
     }
@@ -113,7 +120,12 @@ impl Driver {
         SourceState {
             leader: self.cluster.is_leading(),
             age: Some(self.cluster.age()),
-            problems: self.cluster.problems().iter().map(|problem| Diagnostic::error("cluster_fault", "", problem)).collect(),
+            problems: self
+                .cluster
+                .problems()
+                .iter()
+                .map(|problem| Diagnostic::error("cluster_fault", "", problem))
+                .collect(),
             unsynced: !self.is_live,
             ..SourceState::default()
         }

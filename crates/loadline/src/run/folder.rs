@@ -80,7 +80,11 @@ pub async fn run(dir: &Path, args: &RunArgs) -> Result<()> {
 fn peers(args: &RunArgs) -> Result<Peers> {
     let Some(path) = &args.peer_key_file else { return Ok(Peers::default()) };
     let secret = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?.trim_ascii().to_vec();
-    ensure!(secret.len() >= SHORTEST_PEER_KEY, "{} is too short for a key; fill it with `openssl rand -hex 32`", path.display());
+    ensure!(
+        secret.len() >= SHORTEST_PEER_KEY,
+        "{} is too short for a key; fill it with `openssl rand -hex 32`",
+        path.display()
+    );
     Ok(Peers { secret, machines: args.peer.iter().cloned().collect() })
 }
 
@@ -131,7 +135,8 @@ impl Driver {
         let ledger = &planner.inputs().ledger;
         let result = if settled.wrote_ledger { self.state.save_ledger(ledger) } else { Ok(()) };
         let failure = result.err().map(|error| {
-            let message = format!("cannot save the ledger in {}, so Services can't change: {error}", self.state.path().display());
+            let message =
+                format!("cannot save the ledger in {}, so Services can't change: {error}", self.state.path().display());
             Diagnostic::error("unwritable_state", "", message)
         });
         match &failure {

@@ -51,7 +51,10 @@ fn machine_name(args: &RunArgs) -> Result<String> {
     let name = args.node.clone().unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().to_lowercase());
     let fits = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
     let is_valid = (1..=230).contains(&name.len()) && (name.bytes().all(fits) || !args.kube);
-    ensure!(is_valid, "{name:?} can't name a machine; give --node up to 230 lower-case letters, digits, hyphens and dots");
+    ensure!(
+        is_valid,
+        "{name:?} can't name a machine; give --node up to 230 lower-case letters, digits, hyphens and dots"
+    );
     Ok(name)
 }
 
@@ -65,7 +68,12 @@ impl Instance {
                 (_, cli::Classless::None) => Classless::None,
             },
             machine: name.clone(),
-            left_classes: args.disable_dialect.iter().flat_map(|dialect| dialect.classes).map(|&class| class.into()).collect(),
+            left_classes: args
+                .disable_dialect
+                .iter()
+                .flat_map(|dialect| dialect.classes)
+                .map(|&class| class.into())
+                .collect(),
             strict: args.strict,
             ignore_exclude_label: args.ignore_exclude_label,
             ..Options::new(site)
@@ -73,7 +81,11 @@ impl Instance {
         let stop_signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         let questions = admin::serve(&args.admin).await?;
         let has_peers = peer_socket.is_some();
-        let announcing = loadline_announce::Options { machine: name.clone(), socket: peer_socket, interface: args.interface.clone() };
+        let announcing = loadline_announce::Options {
+            machine: name.clone(),
+            socket: peer_socket,
+            interface: args.interface.clone(),
+        };
         let (announcer, reports) = Announcer::start(announcing).context("cannot watch this machine's network")?;
         let workers = args.workers.map_or_else(std::thread::available_parallelism, Ok)?;
         let mut retry = interval(RETRY_EVERY);
@@ -120,7 +132,10 @@ impl Instance {
                 Some(state) => self.addresses.insert(ip, state),
                 None => self.addresses.remove(&ip),
             };
-            if self.has_peers && holder.as_ref() == Some(&self.name) && former.and_then(|former| former.holder) != holder {
+            if self.has_peers
+                && holder.as_ref() == Some(&self.name)
+                && former.and_then(|former| former.holder) != holder
+            {
                 tracing::info!(address = %ip, "this machine holds an address");
             }
         }

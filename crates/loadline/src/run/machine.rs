@@ -37,8 +37,16 @@ impl Machine {
         // On a thread of their own, so that a busy control loop can't make probes time out.
         let probes = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let prober = Prober::new(probes.handle().clone());
-        std::thread::Builder::new().name("prober".into()).spawn(move || probes.block_on(std::future::pending::<()>()))?;
-        Ok(Self { proxy: Proxy::start(workers)?, prober, announcer, balancers: BTreeMap::new(), unbound: BTreeSet::new() })
+        std::thread::Builder::new()
+            .name("prober".into())
+            .spawn(move || probes.block_on(std::future::pending::<()>()))?;
+        Ok(Self {
+            proxy: Proxy::start(workers)?,
+            prober,
+            announcer,
+            balancers: BTreeMap::new(),
+            unbound: BTreeSet::new(),
+        })
     }
 
     pub fn plan(&self, id: &BalancerId) -> Option<&BalancerPlan> {
@@ -51,7 +59,8 @@ impl Machine {
         let (mut closed, mut lost) = (Vec::new(), BTreeSet::new());
         for (id, plan) in &changes {
             let Some(running) = self.balancers.get_mut(id) else { continue };
-            let planned: BTreeSet<ListenerKey> = plan.iter().flat_map(|plan| &plan.listeners).map(|listener| listener.socket).collect();
+            let planned: BTreeSet<ListenerKey> =
+                plan.iter().flat_map(|plan| &plan.listeners).map(|listener| listener.socket).collect();
             for (key, bound) in running.listeners.extract_if(.., |key, _| !planned.contains(key)) {
                 bound.listener.retire();
                 closed.push(key);
@@ -78,7 +87,8 @@ impl Machine {
     }
 
     fn update(&self, former: Option<Running>, plan: BalancerPlan) -> Running {
-        let (former_plan, mut listeners) = former.map_or((None, BTreeMap::new()), |former| (Some(former.plan), former.listeners));
+        let (former_plan, mut listeners) =
+            former.map_or((None, BTreeMap::new()), |former| (Some(former.plan), former.listeners));
         for (index, planned) in plan.listeners.iter().enumerate() {
             let mut needs_sockets = false;
             let bound = listeners.entry(planned.socket).or_insert_with(|| {
@@ -108,11 +118,15 @@ impl Machine {
     /// Takes no new connection. Those that are open go on.
     pub fn stop_listening(&mut self) {
         self.unbound.clear();
-        self.proxy.close(&self.balancers.values().flat_map(|running| running.listeners.keys().copied()).collect::<Vec<_>>());
+        self.proxy
+            .close(&self.balancers.values().flat_map(|running| running.listeners.keys().copied()).collect::<Vec<_>>());
     }
 
     pub fn has_connections(&self) -> bool {
-        self.balancers.values().flat_map(|running| running.listeners.values()).any(|bound| bound.listener.counters.open.load(Relaxed) > 0)
+        self.balancers
+            .values()
+            .flat_map(|running| running.listeners.values())
+            .any(|bound| bound.listener.counters.open.load(Relaxed) > 0)
     }
 
     /// Ends every connection and probe, and takes every address back.
@@ -124,7 +138,11 @@ impl Machine {
 impl Running {
     fn offers(&self) -> impl Iterator<Item = (IpAddr, Option<Offer>)> {
         self.plan.addresses.iter().map(|plan| {
-            let mut own = self.listeners.iter().filter(|(key, _)| key.address.ip() == plan.assigned.ip).map(|(_, bound)| &bound.error);
+            let mut own = self
+                .listeners
+                .iter()
+                .filter(|(key, _)| key.address.ip() == plan.assigned.ip)
+                .map(|(_, bound)| &bound.error);
             let listening = match own.clone().flatten().next() {
                 None => Listening::All,
                 Some(error) if own.any(Option::is_none) => Listening::Some(error.clone()),

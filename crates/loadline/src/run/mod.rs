@@ -43,11 +43,13 @@ fn peer_socket(args: &RunArgs, neighbour: impl ToSocketAddrs) -> Result<UdpSocke
     let address = match args.peer_address {
         Some(address) => address,
         None => {
-            let own = own_address(neighbour).context("cannot tell this machine's address; give it with --peer-address")?;
+            let own =
+                own_address(neighbour).context("cannot tell this machine's address; give it with --peer-address")?;
             SocketAddr::new(own, DEFAULT_PEER_PORT)
         }
     };
-    UdpSocket::bind(address).with_context(|| format!("cannot listen for other machines on {address}; see --peer-address"))
+    UdpSocket::bind(address)
+        .with_context(|| format!("cannot listen for other machines on {address}; see --peer-address"))
 }
 
 /// Connecting a UDP socket sends nothing.

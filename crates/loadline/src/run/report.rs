@@ -33,7 +33,16 @@ impl Instance {
             Subject::One(service) => ([service].into(), true),
             Subject::Everything => {
                 let running = self.machine.balancers.values().map(|running| &running.plan.service);
-                (self.planner.inputs().services.keys().chain(running).chain(source.service_problems.keys()).collect(), false)
+                (
+                    self.planner
+                        .inputs()
+                        .services
+                        .keys()
+                        .chain(running)
+                        .chain(source.service_problems.keys())
+                        .collect(),
+                    false,
+                )
             }
         };
         let _ = question.answer.send(StatusView {
@@ -72,7 +81,11 @@ impl Instance {
             verdict: Verdict::of(&diagnostics),
             diagnostics,
             address_details: addresses,
-            listeners: running.iter().flat_map(|running| running.listeners.values()).map(|bound| listener(bound, in_detail)).collect(),
+            listeners: running
+                .iter()
+                .flat_map(|running| running.listeners.values())
+                .map(|bound| listener(bound, in_detail))
+                .collect(),
         })
     }
 

@@ -85,7 +85,8 @@ fn a_new_member_takes_only_its_own_share_of_hashed_clients() {
 fn only_the_flow_hash_looks_at_the_clients_port() {
     for (scheduler, spreads) in [(Scheduler::SourceHash, false), (Scheduler::FlowHash, true)] {
         let group = group(&plan(scheduler, &[1, 1]), None);
-        let picks: Vec<u16> = (0..50).map(|port| group.pick(flow(7, port), &[], START).unwrap().address.port()).collect();
+        let picks: Vec<u16> =
+            (0..50).map(|port| group.pick(flow(7, port), &[], START).unwrap().address.port()).collect();
         assert_eq!(!shares::<2>(&picks).contains(&0), spreads);
     }
 }

@@ -41,7 +41,9 @@ pub(super) async fn run(target: &Target) -> Outcome {
         Ok(Err(error)) if is_own_fault(&error) => Outcome::NotRun,
         Ok(Err(error)) if error.raw_os_error().is_some() => Outcome::Failed(error.kind().to_string()),
         Ok(Err(error)) => Outcome::Failed(error.to_string()),
-        Err(_) if matches!(target.probe.check, Check::Udp { expect: None, .. }) => Outcome::Passed("no ICMP error".into()),
+        Err(_) if matches!(target.probe.check, Check::Udp { expect: None, .. }) => {
+            Outcome::Passed("no ICMP error".into())
+        }
         Err(_) => Outcome::Failed(format!("no answer within {} s", limit.0)),
     }
 }
@@ -50,7 +52,9 @@ async fn connect(target: &Target) -> io::Result<TcpStream> {
     let mut stream = TcpStream::connect(target.address).await?;
     if let Some(version) = target.proxy_protocol {
         stream.set_nodelay(true)?;
-        stream.write_all(&probe_header(version, Flow { client: stream.local_addr()?, listener: target.address })).await?;
+        stream
+            .write_all(&probe_header(version, Flow { client: stream.local_addr()?, listener: target.address }))
+            .await?;
     }
     Ok(stream)
 }
@@ -62,7 +66,8 @@ async fn http(stream: TcpStream, address: SocketAddr, check: &HttpCheck) -> io::
         .header(CONNECTION, "close")
         .body(Empty::<Bytes>::new())
         .map_err(io::Error::other)?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     let exchange = async {
         let response = sender.send_request(request).await.map_err(io::Error::other)?;
         let status = response.status().as_u16();
@@ -104,7 +109,9 @@ async fn udp(address: SocketAddr, send: &str, expect: Option<&str>) -> io::Resul
     }
     socket.recv_buf(&mut reply).await?;
     Ok(match expect {
-        Some(expected) if !contains(&reply, expected) => Outcome::Failed(format!("the reply lacks {}", quoted(expected))),
+        Some(expected) if !contains(&reply, expected) => {
+            Outcome::Failed(format!("the reply lacks {}", quoted(expected)))
+        }
         _ => Outcome::Passed("replied".into()),
     })
 }

@@ -55,7 +55,9 @@ impl Prober {
         let target = Target {
             address: SocketAddr::new(member.address.ip(), probe.port.unwrap_or(member.address.port())),
             // Only the port that takes the traffic expects the header.
-            proxy_protocol: policy.proxy_protocol.filter(|_| probe.port.is_none_or(|port| port == member.address.port())),
+            proxy_protocol: policy
+                .proxy_protocol
+                .filter(|_| probe.port.is_none_or(|port| port == member.address.port())),
             probe: probe.clone(),
         };
         if former.as_ref().is_none_or(|former| *former.target != target) {
@@ -120,7 +122,9 @@ impl Monitor {
             self.passed_at.set(result.at);
         }
         match (before, tracker.health()) {
-            (Health::Down, Health::Up) => tracing::info!(member = %self.target.address, "member is up: {}", result.detail),
+            (Health::Down, Health::Up) => {
+                tracing::info!(member = %self.target.address, "member is up: {}", result.detail)
+            }
             (Health::Up | Health::Unprobed, Health::Down) => {
                 tracing::warn!(member = %self.target.address, "member is down: {}", result.detail);
             }

@@ -34,7 +34,8 @@ pub(super) fn assign(
 ) -> Vec<Assigned> {
     let id = BalancerId::of(service);
     let current = world.inputs.ledger.balancers.get(&id).map_or(&[][..], |record| &record.addresses);
-    let mut request = Request { world, id, namespace: &service.namespace, placement, scope: placement.scope, pool: None, current };
+    let mut request =
+        Request { world, id, namespace: &service.namespace, placement, scope: placement.scope, pool: None, current };
     request.find_pool(diagnostics);
     request.settle_scope(diagnostics);
     let mut assigned = Vec::new();
@@ -92,7 +93,8 @@ impl<'a> Request<'a> {
             self.scope = pool.scope;
         } else if self.scope == Scope::Public && self.current.iter().any(|assigned| assigned.scope == Scope::Private) {
             self.scope = Scope::Private;
-            let message = format!("the balancer stays private; set {SCOPE_KEY} to private to confirm, or to public to expose it");
+            let message =
+                format!("the balancer stays private; set {SCOPE_KEY} to private to confirm, or to public to expose it");
             diagnostics.push(Diagnostic::warning("stays_private", SCOPE_KEY, message));
         }
     }
@@ -128,7 +130,8 @@ impl<'a> Request<'a> {
             if let Some(pool) = self.pool_of(ip).filter(|pool| self.fits(*pool)) {
                 return Ok(assigned(ip, pool));
             }
-            if let Some(orphan) = self.current.iter().find(|assigned| assigned.ip == ip && self.outlives_pool(assigned)) {
+            if let Some(orphan) = self.current.iter().find(|assigned| assigned.ip == ip && self.outlives_pool(assigned))
+            {
                 let message = format!(
                     "{ip} is no longer in any AddressPool, and stays in service; restore the pool, or move the \
                      Service by naming another with loadline.io/pool"
@@ -175,7 +178,14 @@ impl<'a> Request<'a> {
     }
 
     fn assumed(&self, ip: IpAddr) -> Assigned {
-        Assigned { ip, pool: "(assumed)".into(), scope: self.scope, announce: Announce::None, interface: None, zone: None }
+        Assigned {
+            ip,
+            pool: "(assumed)".into(),
+            scope: self.scope,
+            announce: Announce::None,
+            interface: None,
+            zone: None,
+        }
     }
 
     fn take_any(&self, family: Family) -> Result<Assigned, Diagnostic> {
@@ -191,7 +201,9 @@ impl<'a> Request<'a> {
             .flat_map(|pool| pool.1.ranges.iter().map(move |range| (pool, range)))
             .filter(|(_, range)| range.family() == family)
             .collect();
-        if let Some(found) = ranges.iter().find_map(|&(pool, range)| Some(assigned(self.first_free(pool.1, range)?, pool))) {
+        if let Some(found) =
+            ranges.iter().find_map(|&(pool, range)| Some(assigned(self.first_free(pool.1, range)?, pool)))
+        {
             return Ok(found);
         }
         let what = format!("{scope} {family} address");
@@ -205,8 +217,13 @@ impl<'a> Request<'a> {
     }
 
     fn first_free(&self, pool: &AddressPool, range: &AddressRange) -> Option<IpAddr> {
-        let reserved: Vec<&AddressRange> =
-            self.world.pools().values().filter(|other| pool.auto_assign && !other.auto_assign).flat_map(|other| &other.ranges).collect();
+        let reserved: Vec<&AddressRange> = self
+            .world
+            .pools()
+            .values()
+            .filter(|other| pool.auto_assign && !other.auto_assign)
+            .flat_map(|other| &other.ranges)
+            .collect();
         // Both run in order, so one pass over the held addresses finds the first gap.
         let mut held = self.world.holds.targets_from(range.first).copied().peekable();
         let mut candidates = range.iter();

@@ -73,9 +73,12 @@ fn provide(world: &World, name: &ObjectRef, id: &BalancerId, service: &Service) 
     if let Some(record) = &record {
         let missing = FINALIZERS.iter().filter(|ours| !service.finalizers.iter().any(|present| present == *ours));
         if missing.clone().next().is_some() {
-            writes.push(Write::Finalizers(service.finalizers.iter().cloned().chain(missing.map(|&ours| ours.into())).collect()));
+            writes.push(Write::Finalizers(
+                service.finalizers.iter().cloned().chain(missing.map(|&ours| ours.into())).collect(),
+            ));
         }
-        let unclaimed = record.addresses.iter().filter(|assigned| !world.inputs.ledger.claims.contains_key(&assigned.ip));
+        let unclaimed =
+            record.addresses.iter().filter(|assigned| !world.inputs.ledger.claims.contains_key(&assigned.ip));
         writes.extend(unclaimed.map(|assigned| Write::Claim(assigned.ip)));
         writes.extend((stored != Some(record)).then(|| Write::Record(Box::new(record.clone()))));
     }
@@ -99,9 +102,11 @@ fn last_good(world: &World, id: &BalancerId, stored: Option<&Record>) -> Option<
 fn tear_down(world: &World, name: &ObjectRef, id: &BalancerId, service: Option<&Service>) -> Job {
     let recorded = world.inputs.ledger.balancers.contains_key(id);
     let mut writes = Vec::new();
-    if let Some(service) = service.filter(|service| service.has_own_finalizer() || status::has_own_conditions(service)) {
+    if let Some(service) = service.filter(|service| service.has_own_finalizer() || status::has_own_conditions(service))
+    {
         // An address that the ledger doesn't list as this balancer's is another controller's.
-        let ours = |ip| world.holds.sources(&ip).any(|hold| matches!(hold, Hold::Claim(own) | Hold::Record(own) if own == id));
+        let ours =
+            |ip| world.holds.sources(&ip).any(|hold| matches!(hold, Hold::Claim(own) | Hold::Record(own) if own == id));
         let foreign = service.status.ingress.iter().filter(|ingress| !ingress.ip.is_some_and(ours));
         let status = ServiceStatus { ingress: foreign.cloned().collect(), conditions: Vec::new() };
         writes.extend((status != service.status).then_some(Write::Status(status)));
@@ -122,5 +127,11 @@ fn tear_down(world: &World, name: &ObjectRef, id: &BalancerId, service: Option<&
 
 fn releases(world: &World, id: &BalancerId, record: Option<&Record>) -> Vec<Write> {
     let used = |ip| record.is_some_and(|record| record.addresses.iter().any(|assigned| assigned.ip == ip));
-    world.holds.targets(&Hold::Claim(id.clone())).iter().filter(|ip| !used(**ip)).map(|ip| Write::Release(*ip)).collect()
+    world
+        .holds
+        .targets(&Hold::Claim(id.clone()))
+        .iter()
+        .filter(|ip| !used(**ip))
+        .map(|ip| Write::Release(*ip))
+        .collect()
 }

@@ -1,8 +1,8 @@
 //! What a Service's owner gets to see: its status and its Events.
 
 use loadline_model::{
-    ACCEPTED_CONDITION, Condition, Diagnostic, Event, Ingress, PORTS_ERROR_CONDITION, Protocol, READY_CONDITION, Record,
-    Service, ServiceStatus, Serving, Severity, shortened,
+    ACCEPTED_CONDITION, Condition, Diagnostic, Event, Ingress, PORTS_ERROR_CONDITION, Protocol, READY_CONDITION,
+    Record, Service, ServiceStatus, Serving, Severity, shortened,
 };
 
 use crate::world::World;
@@ -15,9 +15,15 @@ pub(super) fn has_own_conditions(service: &Service) -> bool {
     service.status.condition(ACCEPTED_CONDITION).is_some()
 }
 
-pub(super) fn status(world: &World, service: &Service, record: Option<&Record>, diagnostics: &[Diagnostic]) -> ServiceStatus {
+pub(super) fn status(
+    world: &World,
+    service: &Service,
+    record: Option<&Record>,
+    diagnostics: &[Diagnostic],
+) -> ServiceStatus {
     let addresses = record.iter().flat_map(|record| &record.addresses);
-    let mut ingress: Vec<_> = addresses.map(|assigned| Ingress { ip: Some(assigned.ip), hostname: None, proxied: true }).collect();
+    let mut ingress: Vec<_> =
+        addresses.map(|assigned| Ingress { ip: Some(assigned.ip), hostname: None, proxied: true }).collect();
     if record.is_none() {
         // Another controller's address is left alone until there is one to put in its place, and one of ours
         // whose record was lost waits there to be adopted again.
@@ -59,7 +65,9 @@ fn ready(world: &World, service: &Service, record: Option<&Record>) -> Condition
     let mut judged = true;
     for ip in &addresses {
         match world.inputs.serving.get(ip) {
-            Some(Serving::No(why)) => return condition(READY_CONDITION, false, "NotServed", &format!("{ip} is not served: {why}")),
+            Some(Serving::No(why)) => {
+                return condition(READY_CONDITION, false, "NotServed", &format!("{ip} is not served: {why}"));
+            }
             Some(Serving::Yes) => {}
             None => judged = false,
         }
@@ -69,7 +77,9 @@ fn ready(world: &World, service: &Service, record: Option<&Record>) -> Condition
     }
     // Just after a start nothing has been observed yet, and that is no news.
     let former = service.status.condition(READY_CONDITION).filter(|_| service.status.addresses().eq(addresses));
-    former.cloned().unwrap_or_else(|| condition(READY_CONDITION, false, "Starting", "No machine serves the address yet."))
+    former
+        .cloned()
+        .unwrap_or_else(|| condition(READY_CONDITION, false, "Starting", "No machine serves the address yet."))
 }
 
 /// Events tell of changes only, so that there are none at rest.

@@ -48,7 +48,8 @@ impl<'a> Finder<'a> {
         let port = service.and_then(|service| {
             service.ports.iter().find(|port| (port.port, port.protocol) == (listener.port, listener.protocol))
         });
-        let endpoints = self.endpoints(name, port.map_or(&listener.port_name, |port| &port.name), listener.protocol, family);
+        let endpoints =
+            self.endpoints(name, port.map_or(&listener.port_name, |port| &port.name), listener.protocol, family);
         let node_port = port.and_then(|port| port.node_port).filter(|_| listener.members == MemberKind::NodePorts);
         self.needs.extend(node_port.map(|_| Need::Nodes));
 
@@ -58,7 +59,9 @@ impl<'a> Finder<'a> {
             None => {
                 // Pods stand in for missing node ports, and have no node's health port.
                 let health_port = service.and_then(|service| service.health_node_port);
-                if let Some(probe) = policy.probe.as_mut().filter(|probe| probe.port.is_some() && probe.port == health_port) {
+                if let Some(probe) =
+                    policy.probe.as_mut().filter(|probe| probe.port.is_some() && probe.port == health_port)
+                {
                     (probe.check, probe.port) = (Check::Tcp, None);
                     policy.probe.take_if(|_| listener.protocol == Protocol::Udp);
                 }
@@ -100,7 +103,12 @@ impl<'a> Finder<'a> {
             Some(_) if own_zone.is_some() && zone.as_ref() == own_zone => Standing::SameZone,
             _ => Standing::Ready,
         };
-        MemberPlan { address: SocketAddr::new(*address, serving.port), weight: serving.weight, standing, node: node.clone() }
+        MemberPlan {
+            address: SocketAddr::new(*address, serving.port),
+            weight: serving.weight,
+            standing,
+            node: node.clone(),
+        }
     }
 
     /// A Node's Ready condition is left to the probes: removing a node because it flapped would cut connections.
@@ -134,7 +142,12 @@ impl<'a> Finder<'a> {
                 continue;
             };
             let standing = if terminating { Standing::Terminating } else { Standing::Ready };
-            members.push(MemberPlan { address: SocketAddr::new(*ip, port), weight, standing, node: Some(name.clone()) });
+            members.push(MemberPlan {
+                address: SocketAddr::new(*ip, port),
+                weight,
+                standing,
+                node: Some(name.clone()),
+            });
         }
         members
     }
@@ -159,7 +172,9 @@ impl<'a> Finder<'a> {
             Hold::Record(id) => self.world.inputs.ledger.balancers.get(id),
             _ => None,
         });
-        records.flat_map(|record| &record.intent.listeners).any(|listener| (listener.port, listener.protocol) == (port, protocol))
+        records
+            .flat_map(|record| &record.intent.listeners)
+            .any(|listener| (listener.port, listener.protocol) == (port, protocol))
     }
 
     fn report(&mut self, code: &str, message: String) {

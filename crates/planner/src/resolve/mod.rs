@@ -52,7 +52,8 @@ fn barred(world: &World) -> Option<String> {
 fn allow(world: &World, service: &ObjectRef, access: &Access, listener: &Listener) -> Allow {
     let by_ranges = access.source_ranges.clone().map_or(Allow::Anyone, Allow::only);
     let by_groups = access.security_groups.as_ref().map_or(Allow::Anyone, |names| {
-        let groups = names.value.iter().filter_map(|name| find(&world.inputs.security_groups, name, &service.namespace));
+        let groups =
+            names.value.iter().filter_map(|name| find(&world.inputs.security_groups, name, &service.namespace));
         let rules = groups.flat_map(|(_, group)| &group.allow);
         Allow::only(rules.filter(|rule| rule.covers(listener.protocol, listener.port)).map(|rule| rule.network))
     });

@@ -75,7 +75,8 @@ async fn forward(worker: Rc<Worker>, session: Entry, client: OwnedFd, flow: Flow
     let Ok(early) = worker.tcp.borrow_mut().read_early(&client, &mut opening) else { return };
     session.moved(early, 0);
     // Boxed, so that an idle connection doesn't carry the state of its beginning.
-    let Some((member, stream)) = Box::pin(connect::to_member(&session.listener, flow, !opening.is_empty())).await else {
+    let Some((member, stream)) = Box::pin(connect::to_member(&session.listener, flow, !opening.is_empty())).await
+    else {
         count(&session.listener.counters.refused_for_no_member);
         return reset_on_close(&client);
     };

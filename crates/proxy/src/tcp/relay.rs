@@ -158,10 +158,12 @@ impl<'a> Direction<'a> {
                 *sent == bytes.len()
             }),
             Backlog::Pipe { pipe, left } => {
-                splice(&pipe.reader, None, self.to, None, *left, SpliceFlags::NONBLOCK | SpliceFlags::MOVE).map(|length| {
-                    *left -= length;
-                    *left == 0
-                })
+                splice(&pipe.reader, None, self.to, None, *left, SpliceFlags::NONBLOCK | SpliceFlags::MOVE).map(
+                    |length| {
+                        *left -= length;
+                        *left == 0
+                    },
+                )
             }
         };
         match done {

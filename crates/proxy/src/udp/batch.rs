@@ -53,7 +53,8 @@ impl Batch {
             libc::recvmmsg(socket.as_fd().as_raw_fd(), headers.as_mut_ptr(), DATAGRAMS as _, 0, std::ptr::null_mut())
         };
         let received = usize::try_from(received).map_err(|_| io::Error::last_os_error())?;
-        self.lengths.extend(headers[..received].iter().map(|header| (header.msg_len as usize, header.msg_hdr.msg_namelen)));
+        self.lengths
+            .extend(headers[..received].iter().map(|header| (header.msg_len as usize, header.msg_hdr.msg_namelen)));
         Ok(())
     }
 

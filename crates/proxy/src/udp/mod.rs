@@ -125,7 +125,9 @@ impl Port {
 impl OpenFlow {
     /// Returns false, having sent nothing, if the flow must move to another member.
     fn send(&self, payload: &[u8]) -> bool {
-        let Some(member) = self.session.member.get().filter(|member| !member.is_removed() && member.health() != Health::Down) else {
+        let Some(member) =
+            self.session.member.get().filter(|member| !member.is_removed() && member.health() != Health::Down)
+        else {
             return false;
         };
         // Any other error, a full buffer included, drops the datagram as a network would.
@@ -153,7 +155,14 @@ impl Replies {
             match self.return_batch() {
                 Ok(true) => yield_now().await,
                 Ok(false) => ready.clear_ready(),
-                Err(_) => return self.session.member.get().into_iter().for_each(|member| member.report_failure(Moment::now())),
+                Err(_) => {
+                    return self
+                        .session
+                        .member
+                        .get()
+                        .into_iter()
+                        .for_each(|member| member.report_failure(Moment::now()));
+                }
             }
         }
     }

@@ -127,7 +127,9 @@ impl Watched for DynamicObject {
         let (spec, name) = (self.data.get_mut("spec").map(Value::take).unwrap_or_default(), name.name.clone());
         match kind {
             Kind::AddressPool => input(objects::pool(typed(spec)?), |pool| Change::Pool(name, pool)),
-            Kind::SecurityGroup => input(objects::security_group(typed(spec)?), |group| Change::SecurityGroup(name, group)),
+            Kind::SecurityGroup => {
+                input(objects::security_group(typed(spec)?), |group| Change::SecurityGroup(name, group))
+            }
             Kind::Balancer if spec["format"].as_u64() > Some(LEDGER_FORMAT.into()) => {
                 Err(format!("it has format {}, from a later Loadline", spec["format"]))
             }

@@ -46,7 +46,11 @@ pub(super) async fn campaign(roster: Roster, machine: String, messages: Sender<M
     }
 }
 
-async fn next_change(manager: &mut Option<LeaseManager>, roster: &Roster, machine: &str) -> kube_lease_manager::Result<bool> {
+async fn next_change(
+    manager: &mut Option<LeaseManager>,
+    roster: &Roster,
+    machine: &str,
+) -> kube_lease_manager::Result<bool> {
     let manager = match manager {
         Some(manager) => manager,
         None => manager.insert(

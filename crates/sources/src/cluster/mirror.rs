@@ -44,7 +44,10 @@ impl Mirror {
     }
 
     pub fn faults(&self) -> impl Iterator<Item = String> {
-        let all = self.kinds.iter().flat_map(|(kind, of_kind)| of_kind.objects.iter().map(move |(name, known)| (*kind, name, known)));
+        let all = self
+            .kinds
+            .iter()
+            .flat_map(|(kind, of_kind)| of_kind.objects.iter().map(move |(name, known)| (*kind, name, known)));
         all.filter_map(|(kind, name, known)| Some(describe(kind, name, known.fault.as_ref()?)))
     }
 
@@ -88,7 +91,8 @@ impl Mirror {
 impl OfKind {
     fn put_if_later(&mut self, seen: Seen) -> Option<Effect> {
         let is_stale = |known: &Known| {
-            known.revision.version >= seen.revision.version || (known.deleted && known.revision.uid == seen.revision.uid)
+            known.revision.version >= seen.revision.version
+                || (known.deleted && known.revision.uid == seen.revision.uid)
         };
         if self.objects.get(&seen.name).is_some_and(is_stale) { None } else { self.put(seen) }
     }

@@ -123,7 +123,11 @@ impl Cluster {
         };
         let all = ListParams::default;
         cluster.watch(Api::<core::Service>::all(client.clone()), Kind::Service, all());
-        cluster.watch(Api::<EndpointSlice>::all(client.clone()), Kind::EndpointSlice, all().labels("kubernetes.io/service-name"));
+        cluster.watch(
+            Api::<EndpointSlice>::all(client.clone()),
+            Kind::EndpointSlice,
+            all().labels("kubernetes.io/service-name"),
+        );
         cluster.watch(Api::<core::Node>::all(client.clone()), Kind::Node, all());
         CUSTOM_KINDS.into_iter().for_each(|kind| cluster.watch(custom_api(&client, kind), kind, all()));
         cluster.watch(roster.leases(), Kind::Machine, all().labels(MACHINE_LABEL));
@@ -165,7 +169,11 @@ impl Cluster {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        self.failing.iter().map(|(kind, why)| format!("cannot watch {kind:?} objects: {why}")).chain(self.mirror.faults()).collect()
+        self.failing
+            .iter()
+            .map(|(kind, why)| format!("cannot watch {kind:?} objects: {why}"))
+            .chain(self.mirror.faults())
+            .collect()
     }
 
     /// The shared secret and every machine's address, once this machine is among them.
@@ -254,8 +262,10 @@ impl Cluster {
             return;
         }
         self.enrolling = true;
-        let node_uid = self.mirror.get(Kind::Node, &cluster_wide(self.machine.clone())).map(|node| node.revision.uid.clone());
-        let (roster, machine, address, sender) = (self.roster.clone(), self.machine.clone(), self.peer_address, self.sender.clone());
+        let node_uid =
+            self.mirror.get(Kind::Node, &cluster_wide(self.machine.clone())).map(|node| node.revision.uid.clone());
+        let (roster, machine, address, sender) =
+            (self.roster.clone(), self.machine.clone(), self.peer_address, self.sender.clone());
         let needs_secret = self.secret.is_none();
         self.tasks.spawn(async move {
             let secret = if needs_secret { roster.create_secret().await } else { Ok(()) };
@@ -290,14 +300,23 @@ impl Cluster {
             _ => None,
         });
         if publishes.as_ref().is_some_and(|ingress| self.pacing.is_contested(&name, ingress)) {
-            let rival = writer.service.as_ref().and_then(|service| service.status_writer.as_deref()).unwrap_or("another controller");
-            let message = format!("{rival} keeps overwriting this Service's addresses; set spec.loadBalancerClass to choose one of us");
+            let rival = writer
+                .service
+                .as_ref()
+                .and_then(|service| service.status_writer.as_deref())
+                .unwrap_or("another controller");
+            let message = format!(
+                "{rival} keeps overwriting this Service's addresses; set spec.loadBalancerClass to choose one of us"
+            );
             events = vec![Event::warning("SyncLoadBalancerFailed", loadline_model::printable(&message))];
         }
         // A record that can't be read is never replaced. Its Service can still be deleted.
         let is_wanted = service.is_some_and(|service| service.is_load_balancer && !service.deleting);
         let refusal = record.and_then(|known| known.fault.as_ref()).filter(|_| is_wanted).map(|fault| {
-            RequestError::Refused(format!("the Balancer {} can't be read ({fault}); mend or delete it", BalancerId::of(&name)))
+            RequestError::Refused(format!(
+                "the Balancer {} can't be read ({fault}); mend or delete it",
+                BalancerId::of(&name)
+            ))
         });
         let attempt = Box::new(Attempt { name, service: service.cloned(), publishes });
         self.jobs += 1;
@@ -309,7 +328,10 @@ impl Cluster {
             match &result {
                 Ok(()) => {}
                 Err(error) if matches!(error.code(), Some(404 | 409)) => events.clear(),
-                Err(error) => events = vec![Event::warning("SyncLoadBalancerFailed", loadline_model::printable(&error.to_string()))],
+                Err(error) => {
+                    events =
+                        vec![Event::warning("SyncLoadBalancerFailed", loadline_model::printable(&error.to_string()))]
+                }
             }
             for event in events {
                 writer.publish(event).await;

@@ -45,7 +45,9 @@ fn without_status(service: &Service) -> Service {
 impl Pacing {
     /// Whether writing `ingress` again would be one more round of a contest.
     pub fn is_contested(&self, name: &ObjectRef, ingress: &[Ingress]) -> bool {
-        self.histories.get(name).is_some_and(|history| history.repeats(ingress) && history.overwrites >= TOLERATED_OVERWRITES)
+        self.histories
+            .get(name)
+            .is_some_and(|history| history.repeats(ingress) && history.overwrites >= TOLERATED_OVERWRITES)
     }
 
     /// The Service comes out of [`resumed`](Self::resumed) when its pause, if any, is over.
@@ -66,7 +68,8 @@ impl Pacing {
 
     /// The owner's own edit never waits.
     pub fn edited(&mut self, name: &ObjectRef, service: Option<&Service>) {
-        if let Some((until, _)) = self.pauses.get_mut(name).filter(|(_, former)| *former != service.map(without_status)) {
+        if let Some((until, _)) = self.pauses.get_mut(name).filter(|(_, former)| *former != service.map(without_status))
+        {
             *until = Instant::now();
         }
     }

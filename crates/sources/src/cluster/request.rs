@@ -32,7 +32,10 @@ impl RequestError {
 fn describe(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.trim().into(),
-        _ => std::iter::successors(Some(error as &dyn Error), |error| (*error).source()).last().map(ToString::to_string).unwrap_or_default(),
+        _ => std::iter::successors(Some(error as &dyn Error), |error| (*error).source())
+            .last()
+            .map(ToString::to_string)
+            .unwrap_or_default(),
     }
 }
 
@@ -42,7 +45,8 @@ pub(super) async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> R
 
 /// Contacts nobody. Also returns the server's host and port.
 pub(super) async fn connect() -> Result<(Client, (String, u16)), RequestError> {
-    let advice = |error| RequestError::Refused(format!("there is no cluster to use; set KUBECONFIG, or run in a pod: {error}"));
+    let advice =
+        |error| RequestError::Refused(format!("there is no cluster to use; set KUBECONFIG, or run in a pod: {error}"));
     let mut config = Config::infer().await.map_err(advice)?;
     config.connect_timeout = Some(Duration::from_secs(5));
     let url = &config.cluster_url;

@@ -50,12 +50,20 @@ impl Roster {
     }
 
     /// A machine that is a Node leaves the roster with it.
-    pub async fn register(&self, machine: &str, address: SocketAddr, node_uid: Option<String>) -> Result<(), RequestError> {
-        let owners: Vec<_> = node_uid.iter().map(|uid| json!({"apiVersion": "v1", "kind": "Node", "name": machine, "uid": uid})).collect();
+    pub async fn register(
+        &self,
+        machine: &str,
+        address: SocketAddr,
+        node_uid: Option<String>,
+    ) -> Result<(), RequestError> {
+        let owners: Vec<_> = node_uid
+            .iter()
+            .map(|uid| json!({"apiVersion": "v1", "kind": "Node", "name": machine, "uid": uid}))
+            .collect();
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
-            "metadata": {"labels": {MACHINE_LABEL: ""}, "annotations": {ADDRESS_KEY: address}, "ownerReferences": owners},
+            "metadata": {"name": lease_name(machine), "labels": {MACHINE_LABEL: ""}, "annotations": {ADDRESS_KEY: address}, "ownerReferences": owners},
             "spec": {"holderIdentity": machine},
         });
         let params = PatchParams::apply(FIELD_MANAGER).force();
@@ -72,7 +80,11 @@ impl Roster {
         rustix::rand::getrandom(&mut key[..], rustix::rand::GetRandomFlags::empty())
             .map_err(|error| RequestError::Refused(format!("no random numbers: {error}")))?;
         let named = |name: &str| ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
-        let secret = Secret { metadata: named(SECRET_NAME), data: Some([("key".into(), ByteString(key))].into()), ..Secret::default() };
+        let secret = Secret {
+            metadata: named(SECRET_NAME),
+            data: Some([("key".into(), ByteString(key))].into()),
+            ..Secret::default()
+        };
         let mut created = request(self.secrets().create(&PostParams::default(), &secret)).await.map(drop);
         if created.as_ref().is_err_and(|error| error.code() == Some(404)) {
             // Outside the chart, nothing else makes the namespace.

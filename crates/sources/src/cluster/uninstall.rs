@@ -35,7 +35,9 @@ pub async fn uninstall(namespace: &str) -> Result<Uninstalled, RequestError> {
         services += usize::from(release(&client, service).await?);
     }
     for kind in [Kind::Balancer, Kind::AddressClaim] {
-        match request(custom_api(&client, kind).delete_collection(&DeleteParams::default(), &ListParams::default())).await {
+        match request(custom_api(&client, kind).delete_collection(&DeleteParams::default(), &ListParams::default()))
+            .await
+        {
             Err(error) if error.code() != Some(404) => return Err(error),
             _ => {}
         }

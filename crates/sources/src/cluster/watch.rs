@@ -32,7 +32,9 @@ impl<K: Watched> Watcher<K> {
         while !self.messages.is_closed() {
             let result = match &mut version {
                 None => self.list().await.map(|listed| version = Some(listed)),
-                Some(version) => timeout(WATCH_DEADLINE, self.watch(version)).await.unwrap_or(Err(RequestError::Timeout)),
+                Some(version) => {
+                    timeout(WATCH_DEADLINE, self.watch(version)).await.unwrap_or(Err(RequestError::Timeout))
+                }
             };
             let Err(error) = result else {
                 pause = FIRST_PAUSE;
@@ -43,7 +45,9 @@ impl<K: Watched> Watcher<K> {
             version = None;
             if error.code() != Some(410) {
                 let advice = match error.code() {
-                    Some(404) if CUSTOM_KINDS.contains(&self.kind) => "; install the definitions with `loadline crds | kubectl apply -f -`",
+                    Some(404) if CUSTOM_KINDS.contains(&self.kind) => {
+                        "; install the definitions with `loadline crds | kubectl apply -f -`"
+                    }
                     _ => "",
                 };
                 self.send(Message::Failed(self.kind, format!("{error}{advice}"))).await;

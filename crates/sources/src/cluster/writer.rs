@@ -36,10 +36,14 @@ impl Writer {
         let id = BalancerId::of(&self.name);
         for write in writes {
             match write {
-                Write::Finalizers(finalizers) => self.patch_service(json!({"metadata": {"finalizers": finalizers}}), false).await?,
+                Write::Finalizers(finalizers) => {
+                    self.patch_service(json!({"metadata": {"finalizers": finalizers}}), false).await?
+                }
                 Write::Status(status) => self.patch_service(status_patch(&self.status, &status), true).await?,
                 Write::Claim(ip) => {
-                    let claim = request(custom_api(&self.client, Kind::AddressClaim).create(&post(), &claim_object(ip, &id))).await?;
+                    let claim =
+                        request(custom_api(&self.client, Kind::AddressClaim).create(&post(), &claim_object(ip, &id)))
+                            .await?;
                     self.tell(Message::Wrote(claim.seen(Kind::AddressClaim))).await;
                 }
                 Write::Record(record) => self.put_record(&id, &record).await?,
@@ -61,7 +65,10 @@ impl Writer {
         };
         let gone = Message::FoundGone(Kind::Service, self.name.clone(), revision.uid.clone());
         let (message, result) = match patched {
-            Ok(service) if service.metadata.deletion_timestamp.is_some() && service.metadata.finalizers.as_ref().is_none_or(Vec::is_empty) => {
+            Ok(service)
+                if service.metadata.deletion_timestamp.is_some()
+                    && service.metadata.finalizers.as_ref().is_none_or(Vec::is_empty) =>
+            {
                 (gone, Ok(()))
             }
             Ok(service) => {
@@ -146,7 +153,8 @@ pub(super) fn status_patch(old: &ServiceStatus, new: &ServiceStatus) -> Value {
         (Some(_), None) => Some(json!({"type": kind, "$patch": "delete"})),
         (None, None) => None,
     };
-    let mut patch = json!({"status": {"conditions": OWN_CONDITIONS.into_iter().filter_map(condition).collect::<Vec<_>>()}});
+    let mut patch =
+        json!({"status": {"conditions": OWN_CONDITIONS.into_iter().filter_map(condition).collect::<Vec<_>>()}});
     if old.ingress != new.ingress {
         let entries = new.ingress.iter().map(|entry| core::LoadBalancerIngress {
             ip: entry.ip.map(|ip| ip.to_string()),

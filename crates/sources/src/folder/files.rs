@@ -20,21 +20,34 @@ pub struct Listing {
 /// Descends into folders and follows links. Hidden names are passed over, which also covers the versioned
 /// folders behind a mounted ConfigMap's links.
 pub fn list(root: &Path, skip: Option<&Path>) -> Listing {
-    let mut seen = skip.and_then(|skip| fs::metadata(skip).ok()).map(|skip| (skip.dev(), skip.ino())).into_iter().collect::<BTreeSet<_>>();
+    let mut seen = skip
+        .and_then(|skip| fs::metadata(skip).ok())
+        .map(|skip| (skip.dev(), skip.ino()))
+        .into_iter()
+        .collect::<BTreeSet<_>>();
     let mut listing = Listing::default();
     let mut dirs = vec![root.to_owned()];
     while let Some(dir) = dirs.pop() {
-        let paths = fs::read_dir(&dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
+        let paths = fs::read_dir(&dir)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
         let paths = paths.unwrap_or_else(|error| {
             listing.unreadable.push((dir.clone(), error));
             Vec::new()
         });
-        for path in paths.into_iter().filter(|path| path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))) {
-            let is_manifest = path.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)));
+        for path in paths
+            .into_iter()
+            .filter(|path| path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")))
+        {
+            let is_manifest =
+                path.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)));
             match fs::metadata(&path) {
-                Ok(metadata) if metadata.is_dir() => dirs.extend(seen.insert((metadata.dev(), metadata.ino())).then_some(path)),
+                Ok(metadata) if metadata.is_dir() => {
+                    dirs.extend(seen.insert((metadata.dev(), metadata.ino())).then_some(path))
+                }
                 Ok(metadata) if metadata.is_file() && is_manifest => listing.files.push((path, metadata)),
-                Err(error) if is_manifest && (error.kind() != ErrorKind::NotFound || path.is_symlink()) => listing.unreadable.push((path, error)),
+                Err(error) if is_manifest && (error.kind() != ErrorKind::NotFound || path.is_symlink()) => {
+                    listing.unreadable.push((path, error))
+                }
                 _ => {}
             }
         }

@@ -67,7 +67,8 @@ impl Signature {
     /// `None` while the file is so fresh that a further write might not change its times.
     fn of(file: &Metadata) -> Option<Self> {
         let age = file.modified().ok().and_then(|modified| modified.elapsed().ok());
-        let signature = [file.ino() as i64, file.size() as i64, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+        let signature =
+            [file.ino() as i64, file.size() as i64, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
         age.is_none_or(|age| age > Duration::from_millis(20)).then_some(Self(signature))
     }
 }
@@ -140,7 +141,9 @@ impl Folder {
         let name = path.to_string_lossy();
         let text = match File::open(path).and_then(read_text) {
             Ok(text) => text,
-            Err(error) => return ReadFile { signature: None, good_text, manifest: Manifest::unreadable(&name, &error) },
+            Err(error) => {
+                return ReadFile { signature: None, good_text, manifest: Manifest::unreadable(&name, &error) };
+            }
         };
         let unfinished = |why: &str| {
             let mut manifest = Manifest::faulty(&name, "unfinished_file", why);
@@ -148,7 +151,11 @@ impl Folder {
             manifest
         };
         if self.notices.is_being_written(path) {
-            return ReadFile { signature: None, good_text, manifest: unfinished("this file is still being written, and will be read once it is closed") };
+            return ReadFile {
+                signature: None,
+                good_text,
+                manifest: unfinished("this file is still being written, and will be read once it is closed"),
+            };
         }
         // Many a beginning of a manifest is valid YAML with another meaning.
         let is_cut = !text.ends_with('\n') && good_text.strip_prefix(&text).is_some_and(|rest| !rest.trim().is_empty());
@@ -186,22 +193,35 @@ impl Folder {
                     }
                 }
                 Err(errors) => {
-                    let wants_balancer = objects.iter().any(|object| object.wants_balancer) || self.last_good.get(id).is_some_and(LastGood::is_balancer);
+                    let wants_balancer = objects.iter().any(|object| object.wants_balancer)
+                        || self.last_good.get(id).is_some_and(LastGood::is_balancer);
                     // Only a valid name may go on into labels and links.
                     let is_named_well = errors.iter().all(|error| error.code != "invalid_name");
                     let balancers = Vec::from_iter((wants_balancer && is_named_well).then(|| id.clone()));
-                    problems.extend(errors.into_iter().map(|diagnostic| Problem { balancers: balancers.clone(), diagnostic }));
+                    problems.extend(
+                        errors.into_iter().map(|diagnostic| Problem { balancers: balancers.clone(), diagnostic }),
+                    );
                 }
             }
         }
-        let mut absent: Vec<&LastGood> = self.last_good.values().filter(|object| !defined.contains_key(&object.id)).collect();
+        let mut absent: Vec<&LastGood> =
+            self.last_good.values().filter(|object| !defined.contains_key(&object.id)).collect();
         for (path, file) in self.files.iter().filter(|(_, file)| !file.manifest.faults.is_empty()) {
             let kept = absent.extract_if(.., |object| self.root.join(&object.file).starts_with(path));
-            let balancers: Vec<ObjectId> = kept.filter(|object| object.is_balancer()).map(|object| object.id.clone()).collect();
-            problems.extend(file.manifest.faults.iter().map(|fault| Problem { balancers: balancers.clone(), diagnostic: fault.clone() }));
+            let balancers: Vec<ObjectId> =
+                kept.filter(|object| object.is_balancer()).map(|object| object.id.clone()).collect();
+            problems.extend(
+                file.manifest
+                    .faults
+                    .iter()
+                    .map(|fault| Problem { balancers: balancers.clone(), diagnostic: fault.clone() }),
+            );
         }
         let now = Instant::now();
-        self.missing_since = absent.iter().map(|object| (object.id.clone(), self.missing_since.get(&object.id).copied().unwrap_or(now))).collect();
+        self.missing_since = absent
+            .iter()
+            .map(|object| (object.id.clone(), self.missing_since.get(&object.id).copied().unwrap_or(now)))
+            .collect();
         for (id, _) in self.missing_since.extract_if(.., |_, since| now >= *since + grace) {
             update.changes.extend(self.last_good.remove(&id).map(|object| object.change.removal()));
             self.shelf.put(&id.to_string(), None);

@@ -33,8 +33,10 @@ impl Notices {
 
     pub fn watch(&mut self, dirs: Vec<PathBuf>) {
         let Some(inotify) = &self.inotify else { return };
-        let flags = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::MOVE | WatchFlags::CREATE | WatchFlags::DELETE;
-        self.dirs = dirs.into_iter().filter_map(|dir| Some((inotify::add_watch(inotify, &dir, flags).ok()?, dir))).collect();
+        let flags =
+            WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::MOVE | WatchFlags::CREATE | WatchFlags::DELETE;
+        self.dirs =
+            dirs.into_iter().filter_map(|dir| Some((inotify::add_watch(inotify, &dir, flags).ok()?, dir))).collect();
     }
 
     /// Returns when a change has settled, or when it is time to look anyway.

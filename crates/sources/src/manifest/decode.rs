@@ -31,10 +31,11 @@ pub(super) fn decode(id: &ObjectId, mut object: Value) -> Result<Change, Vec<Dia
         }),
         Kind::EndpointSlice => objects::slice(strictly(&object)?).map(|slice| Change::Slice(key, Some(slice))),
         Kind::Node => Ok(Change::Node(name, Some(objects::node(strictly(&object)?)))),
-        Kind::AddressPool => objects::pool(strictly::<Custom<_>>(&object)?.spec).map(|pool| Change::Pool(name, Some(pool))),
-        Kind::SecurityGroup => {
-            objects::security_group(strictly::<Custom<_>>(&object)?.spec).map(|group| Change::SecurityGroup(name, Some(group)))
+        Kind::AddressPool => {
+            objects::pool(strictly::<Custom<_>>(&object)?.spec).map(|pool| Change::Pool(name, Some(pool)))
         }
+        Kind::SecurityGroup => objects::security_group(strictly::<Custom<_>>(&object)?.spec)
+            .map(|group| Change::SecurityGroup(name, Some(group))),
         Kind::LoadBalancer => {
             let message = "this version can't read KubeLB's LoadBalancer; use a Service with an EndpointSlice";
             Err(Box::new(Diagnostic::error("unsupported_dialect", "kind", message)))
@@ -46,11 +47,17 @@ pub(super) fn decode(id: &ObjectId, mut object: Value) -> Result<Change, Vec<Dia
 fn check_metadata(id: &ObjectId, object: &mut Value) -> Result<(), Vec<Diagnostic>> {
     let mut errors = Vec::new();
     // A Service's name and namespace make up its balancer's name, around a dot.
-    for (field, name, dots) in [("metadata.name", &id.name, id.kind != Kind::Service), ("metadata.namespace", &id.namespace, false)] {
-        let fits = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-' || (dots && byte == b'.');
+    for (field, name, dots) in
+        [("metadata.name", &id.name, id.kind != Kind::Service), ("metadata.namespace", &id.namespace, false)]
+    {
+        let fits =
+            |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-' || (dots && byte == b'.');
         let longest = if dots { 253 } else { 63 };
         if name.len() > longest || !name.bytes().all(fits) {
-            let message = format!("{field} is {}, but must be up to {longest} lower-case letters, digits and hyphens", quoted(name));
+            let message = format!(
+                "{field} is {}, but must be up to {longest} lower-case letters, digits and hyphens",
+                quoted(name)
+            );
             errors.push(Diagnostic::error("invalid_name", field, message));
         }
     }
@@ -61,7 +68,8 @@ fn check_metadata(id: &ObjectId, object: &mut Value) -> Result<(), Vec<Diagnosti
                 Value::Null => *value = "".into(),
                 _ => {
                     let field = if section == "labels" { format!("metadata.labels.{key}") } else { key.clone() };
-                    let message = format!("{key} is not a string, and Kubernetes would refuse it; put its value in quotes");
+                    let message =
+                        format!("{key} is not a string, and Kubernetes would refuse it; put its value in quotes");
                     errors.push(Diagnostic::error("unquoted_value", &field, message));
                 }
             }
@@ -84,8 +92,12 @@ fn strictly<T: DeserializeOwned>(object: &Value) -> Result<T, Vec<Diagnostic>> {
         Ok(decoded) if errors.is_empty() => return Ok(decoded),
         Ok(_) => {}
         Err(error) => {
-            let field = Some(error.path().to_string()).filter(|path| path != ".").unwrap_or_else(|| "the object".into());
-            errors.push(*invalid(&field, format!("is wrong: {}", loadline_model::shortened(&error.inner().to_string(), 200))));
+            let field =
+                Some(error.path().to_string()).filter(|path| path != ".").unwrap_or_else(|| "the object".into());
+            errors.push(*invalid(
+                &field,
+                format!("is wrong: {}", loadline_model::shortened(&error.inner().to_string(), 200)),
+            ));
         }
     }
     Err(errors)

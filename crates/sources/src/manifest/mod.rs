@@ -84,7 +84,10 @@ pub fn read_text(source: impl Read) -> io::Result<String> {
 
 impl Manifest {
     pub fn faulty(file: &str, code: &str, message: impl AsRef<str>) -> Self {
-        Self { objects: Vec::new(), faults: vec![Diagnostic { file: Some(file.into()), ..Diagnostic::error(code, "", message) }] }
+        Self {
+            objects: Vec::new(),
+            faults: vec![Diagnostic { file: Some(file.into()), ..Diagnostic::error(code, "", message) }],
+        }
     }
 
     pub fn unreadable(file: &str, error: &io::Error) -> Self {
@@ -102,7 +105,8 @@ impl Manifest {
 
     fn add(&mut self, file: &str, document: &Spanned<Tree>) {
         let tree = &document.value;
-        let mut origin = Origin { file: file.into(), start: tree::position(document.referenced), fields: BTreeMap::new() };
+        let mut origin =
+            Origin { file: file.into(), start: tree::position(document.referenced), fields: BTreeMap::new() };
         let is_list = tree.text(&["kind"]).is_some_and(|kind| kind.ends_with("List"));
         if let Some(Tree::List(items)) = tree.get("items").filter(|_| is_list).map(|items| &items.value) {
             return items.iter().for_each(|item| self.add(file, item));
@@ -113,8 +117,10 @@ impl Manifest {
             Err(problem) => return self.faults.push(origin.locate(Diagnostic::error("invalid_object", "", problem))),
         };
         let object = tree.to_json("", &mut origin.fields);
-        let content: Result<_, Vec<_>> = decode::decode(&id, object).map_err(|errors| errors.into_iter().map(|error| origin.locate(error)).collect());
-        let is_other_type = matches!(tree.text(&["spec", "type"]), None | Some("ClusterIP" | "NodePort" | "ExternalName"));
+        let content: Result<_, Vec<_>> = decode::decode(&id, object)
+            .map_err(|errors| errors.into_iter().map(|error| origin.locate(error)).collect());
+        let is_other_type =
+            matches!(tree.text(&["spec", "type"]), None | Some("ClusterIP" | "NodePort" | "ExternalName"));
         let wants_balancer = id.kind == Kind::LoadBalancer || (id.kind == Kind::Service && !is_other_type);
         if !wants_balancer {
             // Only a balancer's Service gets diagnostics later.
@@ -126,15 +132,19 @@ impl Manifest {
 }
 
 fn outline(tree: &Tree) -> Service {
-    let mut service = Service { class: tree.text(&["spec", "loadBalancerClass"]).map(String::from), ..Service::default() };
-    if let Some(Tree::Map(entries)) = tree.get("metadata").and_then(|metadata| metadata.value.get("annotations")).map(|map| &map.value) {
+    let mut service =
+        Service { class: tree.text(&["spec", "loadBalancerClass"]).map(String::from), ..Service::default() };
+    if let Some(Tree::Map(entries)) =
+        tree.get("metadata").and_then(|metadata| metadata.value.get("annotations")).map(|map| &map.value)
+    {
         service.annotations.extend(entries.iter().map(|(key, _)| (key.value.clone(), "?".into())));
     }
     service
 }
 
 fn identify(tree: &Tree) -> Result<Option<ObjectId>, String> {
-    let (Tree::Map(fields), Some(version), Some(kind)) = (tree, tree.text(&["apiVersion"]), tree.text(&["kind"])) else {
+    let (Tree::Map(fields), Some(version), Some(kind)) = (tree, tree.text(&["apiVersion"]), tree.text(&["kind"]))
+    else {
         return match tree {
             Tree::Scalar(serde_json::Value::Null) => Ok(None),
             _ => Err("this is not a Kubernetes object: it needs apiVersion and kind".into()),
@@ -142,7 +152,9 @@ fn identify(tree: &Tree) -> Result<Option<ObjectId>, String> {
     };
     let group = |version: &str| version.split_once('/').map_or("", |(group, _)| group).to_owned();
     let known = KINDS.iter().find(|(own, ..)| format!("{own:?}").eq_ignore_ascii_case(kind));
-    let Some(&(own, own_version, namespaced)) = known.filter(|(_, own, _)| [group(own), String::new()].contains(&group(version))) else {
+    let Some(&(own, own_version, namespaced)) =
+        known.filter(|(_, own, _)| [group(own), String::new()].contains(&group(version)))
+    else {
         return match fields.len() {
             2 => Err(format!("this {} has nothing but its kind; is the file cut short?", quoted(kind))),
             _ if group(version) == crate::objects::GROUP && !["Balancer", "AddressClaim"].contains(&kind) => {
@@ -156,19 +168,33 @@ fn identify(tree: &Tree) -> Result<Option<ObjectId>, String> {
     }
     let name = tree.text(&["metadata", "name"]).filter(|name| !name.is_empty());
     let name = name.ok_or_else(|| format!("this {own:?} needs a metadata.name, as a string"))?;
-    let namespace = tree.text(&["metadata", "namespace"]).filter(|namespace| !namespace.is_empty()).unwrap_or("default");
-    Ok(Some(ObjectId { kind: own, namespace: if namespaced { namespace.into() } else { String::new() }, name: name.into() }))
+    let namespace =
+        tree.text(&["metadata", "namespace"]).filter(|namespace| !namespace.is_empty()).unwrap_or("default");
+    Ok(Some(ObjectId {
+        kind: own,
+        namespace: if namespaced { namespace.into() } else { String::new() },
+        name: name.into(),
+    }))
 }
 
 /// The one valid definition among all that an object has. Copies that agree count as one.
 pub fn sole_definition<'a>(definitions: &[&'a Object]) -> Result<(&'a Object, &'a Change), Vec<Diagnostic>> {
-    let errors: Vec<Diagnostic> = definitions.iter().filter_map(|object| object.content.clone().err()).flatten().collect();
-    let valid = definitions.first().filter(|_| errors.is_empty()).and_then(|first| Some((*first, first.content.as_ref().ok()?)));
+    let errors: Vec<Diagnostic> =
+        definitions.iter().filter_map(|object| object.content.clone().err()).flatten().collect();
+    let valid = definitions
+        .first()
+        .filter(|_| errors.is_empty())
+        .and_then(|first| Some((*first, first.content.as_ref().ok()?)));
     let (first, change) = valid.ok_or(errors)?;
     match definitions.iter().find(|other| other.content != first.content) {
         None => Ok((first, change)),
         Some(other) => {
-            let message = format!("{} is also defined, differently, at {}:{}; remove one", first.id, first.origin.file, first.origin.line());
+            let message = format!(
+                "{} is also defined, differently, at {}:{}; remove one",
+                first.id,
+                first.origin.file,
+                first.origin.line()
+            );
             Err(vec![other.origin.locate(Diagnostic::error("duplicate_object", "metadata.name", message))])
         }
     }

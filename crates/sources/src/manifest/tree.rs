@@ -60,10 +60,15 @@ impl Tree {
         };
         match self {
             Self::Scalar(value) => value.clone(),
-            Self::List(items) => items.iter().enumerate().map(|(index, item)| child(format!("{path}[{index}]"), item.referenced, &item.value)).collect(),
+            Self::List(items) => items
+                .iter()
+                .enumerate()
+                .map(|(index, item)| child(format!("{path}[{index}]"), item.referenced, &item.value))
+                .collect(),
             Self::Map(entries) => {
                 let entry = |(key, value): &(Spanned<String>, Spanned<Self>)| {
-                    let is_beside_key = matches!(value.value, Self::Scalar(_)) && value.referenced.line() == key.referenced.line();
+                    let is_beside_key =
+                        matches!(value.value, Self::Scalar(_)) && value.referenced.line() == key.referenced.line();
                     let at = if is_beside_key { value.referenced } else { key.referenced };
                     let path = if path.is_empty() { key.value.clone() } else { format!("{path}.{}", key.value) };
                     (key.value.clone(), child(path, at, &value.value))

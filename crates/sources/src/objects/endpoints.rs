@@ -14,7 +14,8 @@ const LEAVING_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 pub(crate) fn slice(object: discovery::EndpointSlice) -> Converted<EndpointSlice> {
     let service = object.metadata.labels.unwrap_or_default().remove(SERVICE_LABEL);
-    let service = service.ok_or_else(|| invalid("metadata.labels", format!("must name the slice's Service in {SERVICE_LABEL}")))?;
+    let service = service
+        .ok_or_else(|| invalid("metadata.labels", format!("must name the slice's Service in {SERVICE_LABEL}")))?;
     let weight = match object.metadata.annotations.unwrap_or_default().get(WEIGHT_KEY).map(|text| text.trim()) {
         None | Some("") => 1,
         Some(text) => text.parse().ok().filter(|weight| *weight <= 1000).ok_or_else(|| {
@@ -40,9 +41,17 @@ pub(crate) fn slice(object: discovery::EndpointSlice) -> Converted<EndpointSlice
         // Kubernetes gives further addresses no meaning.
         let text = entry.addresses.first().map_or("", String::as_str);
         let address = text.parse::<IpAddr>().ok().filter(|ip| ip.is_ipv4() == is_ipv4).ok_or_else(|| {
-            invalid(&format!("endpoints[{index}].addresses"), format!("holds {}, which is not an {} address", quoted(text), object.address_type))
+            invalid(
+                &format!("endpoints[{index}].addresses"),
+                format!("holds {}, which is not an {} address", quoted(text), object.address_type),
+            )
         })?;
-        endpoints.push(Endpoint { address, state: state(entry.conditions.unwrap_or_default()), node: entry.node_name, zone: entry.zone });
+        endpoints.push(Endpoint {
+            address,
+            state: state(entry.conditions.unwrap_or_default()),
+            node: entry.node_name,
+            zone: entry.zone,
+        });
     }
     Ok(EndpointSlice { service, ports, endpoints, weight })
 }
@@ -60,12 +69,16 @@ fn state(conditions: discovery::EndpointConditions) -> EndpointState {
 pub(crate) fn node(object: core::Node) -> Node {
     let mut labels = object.metadata.labels.unwrap_or_default();
     let listed = object.status.and_then(|status| status.addresses).unwrap_or_default();
-    let of_kind = |kind| listed.iter().filter(move |entry| entry.type_ == kind).filter_map(|entry| entry.address.parse::<IpAddr>().ok());
+    let of_kind = |kind| {
+        listed.iter().filter(move |entry| entry.type_ == kind).filter_map(|entry| entry.address.parse::<IpAddr>().ok())
+    };
     Node {
         addresses: of_kind("InternalIP").chain(of_kind("ExternalIP")).collect(),
         zone: labels.remove(ZONE_LABEL),
         // Upstream reads the value as a Go boolean, and excludes unless it is a clear false.
-        excluded: labels.get(EXCLUDE_LABEL).is_some_and(|value| !["0", "f", "F", "false", "False", "FALSE"].contains(&value.as_str())),
+        excluded: labels
+            .get(EXCLUDE_LABEL)
+            .is_some_and(|value| !["0", "f", "F", "false", "False", "FALSE"].contains(&value.as_str())),
         leaving: object.spec.and_then(|spec| spec.taints).into_iter().flatten().any(|taint| taint.key == LEAVING_TAINT),
     }
 }

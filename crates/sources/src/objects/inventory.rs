@@ -44,9 +44,14 @@ pub(crate) fn pool(spec: PoolSpec) -> Converted<AddressPool> {
         return Err(invalid("spec.addresses", "is empty; list a CIDR, an address or FIRST-LAST"));
     }
     if spec.announce.as_deref() == Some("BGP") {
-        return Err(invalid("spec.announce", "is BGP, which this version does not speak; use L2, or None with routes of your own"));
+        return Err(invalid(
+            "spec.announce",
+            "is BGP, which this version does not speak; use L2, or None with routes of your own",
+        ));
     }
-    let range = |(index, text): (usize, &String)| text.parse().map_err(|why: String| invalid(&format!("spec.addresses[{index}]"), format!("is wrong: {why}")));
+    let range = |(index, text): (usize, &String)| {
+        text.parse().map_err(|why: String| invalid(&format!("spec.addresses[{index}]"), format!("is wrong: {why}")))
+    };
     let ways = [("L2", Announce::L2), ("None", Announce::None)];
     Ok(AddressPool {
         ranges: spec.addresses.iter().enumerate().map(range).collect::<Converted<_>>()?,
@@ -74,10 +79,15 @@ fn rule(index: usize, spec: RuleSpec) -> Converted<AllowRule> {
         let problem = || format!("holds {}, but each entry must be a port or a range such as 8000-8100", quoted(&text));
         parse_span(&text, 1..=u16::MAX).ok_or_else(|| invalid(&field("ports"), problem()))
     };
-    let not_a_cidr = || invalid(&field("cidr"), format!("is {}, but must be a CIDR such as 192.0.2.0/24", quoted(&spec.cidr)));
+    let not_a_cidr =
+        || invalid(&field("cidr"), format!("is {}, but must be a CIDR such as 192.0.2.0/24", quoted(&spec.cidr)));
     Ok(AllowRule {
         network: parse_network(&spec.cidr).ok_or_else(not_a_cidr)?,
-        protocol: one_of(&field("protocol"), spec.protocol.as_deref(), &[("TCP", Protocol::Tcp), ("UDP", Protocol::Udp)])?,
+        protocol: one_of(
+            &field("protocol"),
+            spec.protocol.as_deref(),
+            &[("TCP", Protocol::Tcp), ("UDP", Protocol::Udp)],
+        )?,
         ports: spec.ports.into_iter().flatten().map(span).collect::<Converted<_>>()?,
     })
 }

@@ -36,5 +36,10 @@ fn protocol(field: &str, text: Option<&str>) -> Converted<Protocol> {
 
 fn port(field: &str, number: i32) -> Converted<u16> {
     let port = u16::try_from(number).ok().filter(|port| *port > 0);
-    port.ok_or_else(|| invalid(field, format!("is {}, but must be 1 to 65535", if number == 0 { "missing".into() } else { number.to_string() })))
+    port.ok_or_else(|| {
+        invalid(
+            field,
+            format!("is {}, but must be 1 to 65535", if number == 0 { "missing".into() } else { number.to_string() }),
+        )
+    })
 }

@@ -16,13 +16,21 @@ pub(crate) fn service(object: core::Service) -> Converted<Service> {
     let spec = spec.ok_or_else(|| invalid("spec", "is missing"))?;
     let types = [("LoadBalancer", true), ("ClusterIP", false), ("NodePort", false), ("ExternalName", false)];
     let is_load_balancer = one_of("spec.type", spec.type_.as_deref(), &types)? == Some(true);
-    if spec.ports.as_ref().is_none_or(Vec::is_empty) && spec.external_name.is_none() && spec.cluster_ip.as_deref() != Some("None") {
+    if spec.ports.as_ref().is_none_or(Vec::is_empty)
+        && spec.external_name.is_none()
+        && spec.cluster_ip.as_deref() != Some("None")
+    {
         return Err(invalid("spec.ports", "is missing"));
     }
     let mut annotations = metadata.annotations.filter(|_| is_load_balancer).unwrap_or_default();
     annotations.remove(LAST_APPLIED);
-    let family = |text: &String| one_of("spec.ipFamilies", Some(text), &[("IPv4", Family::IPv4), ("IPv6", Family::IPv6)]);
-    let stacks = [("SingleStack", None), ("PreferDualStack", Some(DualStack::Prefer)), ("RequireDualStack", Some(DualStack::Require))];
+    let family =
+        |text: &String| one_of("spec.ipFamilies", Some(text), &[("IPv4", Family::IPv4), ("IPv6", Family::IPv6)]);
+    let stacks = [
+        ("SingleStack", None),
+        ("PreferDualStack", Some(DualStack::Prefer)),
+        ("RequireDualStack", Some(DualStack::Require)),
+    ];
     let policies = [("Cluster", false), ("Local", true)];
     Ok(Service {
         created: metadata.creation_timestamp.map(|time| time.0.as_second()),
@@ -31,9 +39,15 @@ pub(crate) fn service(object: core::Service) -> Converted<Service> {
         annotations,
         finalizers: metadata.finalizers.unwrap_or_default(),
         ports: ports(spec.ports.as_deref().unwrap_or_default())?,
-        families: spec.ip_families.iter().flatten().filter_map(|text| family(text).transpose()).collect::<Converted<_>>()?,
+        families: spec
+            .ip_families
+            .iter()
+            .flatten()
+            .filter_map(|text| family(text).transpose())
+            .collect::<Converted<_>>()?,
         dual_stack: one_of("spec.ipFamilyPolicy", spec.ip_family_policy.as_deref(), &stacks)?.flatten(),
-        local_traffic: one_of("spec.externalTrafficPolicy", spec.external_traffic_policy.as_deref(), &policies)? == Some(true),
+        local_traffic: one_of("spec.externalTrafficPolicy", spec.external_traffic_policy.as_deref(), &policies)?
+            == Some(true),
         health_node_port: optional_port("spec.healthCheckNodePort", spec.health_check_node_port)?,
         affinity: affinity(&spec)?,
         // Only a hint, so a value from a later Kubernetes is no error.
@@ -75,23 +89,29 @@ fn ports(declared: &[core::ServicePort]) -> Converted<Vec<ServicePort>> {
 }
 
 fn affinity(spec: &core::ServiceSpec) -> Converted<Option<Seconds>> {
-    if one_of("spec.sessionAffinity", spec.session_affinity.as_deref(), &[("None", false), ("ClientIP", true)])? != Some(true) {
+    if one_of("spec.sessionAffinity", spec.session_affinity.as_deref(), &[("None", false), ("ClientIP", true)])?
+        != Some(true)
+    {
         return Ok(None);
     }
     let stated = spec.session_affinity_config.as_ref().and_then(|config| config.client_ip.as_ref()?.timeout_seconds);
     match stated.unwrap_or(DEFAULT_AFFINITY) {
         seconds @ 1..=86_400 => Ok(Some(Seconds(seconds.unsigned_abs()))),
-        seconds => Err(invalid("spec.sessionAffinityConfig.clientIP.timeoutSeconds", format!("is {seconds}, but must be 1 to 86400"))),
+        seconds => Err(invalid(
+            "spec.sessionAffinityConfig.clientIP.timeoutSeconds",
+            format!("is {seconds}, but must be 1 to 86400"),
+        )),
     }
 }
 
 /// Leaves out what other writers add, such as `ports`, so that it causes no write.
 fn own_status(status: core::ServiceStatus) -> ServiceStatus {
-    let ingress = status.load_balancer.and_then(|balancer| balancer.ingress).into_iter().flatten().map(|entry| Ingress {
-        ip: entry.ip.and_then(|ip| ip.parse().ok()),
-        hostname: entry.hostname,
-        proxied: entry.ip_mode.as_deref() == Some("Proxy"),
-    });
+    let ingress =
+        status.load_balancer.and_then(|balancer| balancer.ingress).into_iter().flatten().map(|entry| Ingress {
+            ip: entry.ip.and_then(|ip| ip.parse().ok()),
+            hostname: entry.hostname,
+            proxied: entry.ip_mode.as_deref() == Some("Proxy"),
+        });
     let mut conditions: Vec<Condition> = status
         .conditions
         .into_iter()

@@ -44,7 +44,8 @@ impl StateDir {
             if *id != BalancerId::of(&record.service) {
                 return Err(damaged(format!("{id} is listed for the Service {}", record.service)));
             }
-            if let Some(assigned) = record.addresses.iter().find(|assigned| ledger.claims.get(&assigned.ip) != Some(id)) {
+            if let Some(assigned) = record.addresses.iter().find(|assigned| ledger.claims.get(&assigned.ip) != Some(id))
+            {
                 return Err(damaged(format!("{id} has {}, but no claim to it", assigned.ip)));
             }
         }

@@ -52,7 +52,12 @@ impl StateDir {
                     Err(error) => {
                         let aside = path.with_extension("damaged");
                         // Not the error's own words, which can quote a secret.
-                        tracing::error!("{} is damaged at line {}; it is kept as {}", path.display(), error.line(), aside.display());
+                        tracing::error!(
+                            "{} is damaged at line {}; it is kept as {}",
+                            path.display(),
+                            error.line(),
+                            aside.display()
+                        );
                         fs::rename(&path, aside).map_err(unusable)?;
                     }
                 }

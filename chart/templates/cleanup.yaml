@@ -1,0 +1,27 @@
+# Runs while the DaemonSet is still there: it has each machine remove its own routes, then releases the Services.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ .Release.Name }}-cleanup
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "loadline.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/hook: pre-delete
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  backoffLimit: 3
+  template:
+    spec:
+      {{- include "loadline.pod" . | nindent 6 }}
+      restartPolicy: Never
+      containers:
+        - name: cleanup
+          {{- include "loadline.image" . | nindent 10 }}
+          command: [loadline, cleanup, --kube, --namespace={{ .Release.Namespace }}]
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65534
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            capabilities: {drop: [ALL]}

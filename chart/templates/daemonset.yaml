@@ -1,0 +1,75 @@
+{{- $isLocal := has .Values.admin.address (list "127.0.0.1" "::1") }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "loadline.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "loadline.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "loadline.labels" . | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      {{- include "loadline.pod" . | nindent 6 }}
+      affinity: {{ toJson .Values.affinity }}
+      priorityClassName: {{ quote .Values.priorityClassName }}
+      hostNetwork: true
+      # A Service named loadline would otherwise set LOADLINE_* variables.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add .Values.stopTimeoutSeconds 5 }}
+      containers:
+        - name: loadline
+          {{- include "loadline.image" . | nindent 10 }}
+          command: [loadline]
+          args:
+            - run
+            - --kube
+            - --node=$(NODE_NAME)
+            - --namespace={{ .Release.Namespace }}
+            - --classless={{ .Values.classless }}
+            - --stop-timeout={{ .Values.stopTimeoutSeconds }}
+            - "--peer-address=[$(HOST_IP)]:{{ .Values.peerPort }}"
+            {{- if .Values.ignoreExcludeLabel }}
+            - --ignore-exclude-label
+            {{- end }}
+            {{- with .Values.interface }}
+            - --interface={{ . }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            # A variable, so that `loadline status` in the pod finds it too.
+            - {name: LOADLINE_ADMIN, value: "{{ .Values.admin.address }}:{{ .Values.admin.port }}"}
+          ports:
+            - {name: admin, containerPort: {{ .Values.admin.port }}}
+            - {name: peers, containerPort: {{ .Values.peerPort }}, protocol: UDP}
+          {{- $host := $isLocal | ternary .Values.admin.address "" | quote }}
+          readinessProbe:
+            httpGet: {host: {{ $host }}, port: admin, path: /readyz}
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: {host: {{ $host }}, port: admin, path: /healthz}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            # Kubernetes gives added capabilities to no other user.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            capabilities:
+              drop: [ALL]
+              # For local routes, for ARP and NDP, and for ports below 1024.
+              add: [NET_ADMIN, NET_RAW, NET_BIND_SERVICE]
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/loadline}
+      volumes:
+        - name: state
+          hostPath: {path: {{ quote .Values.stateDirectory }}, type: DirectoryOrCreate}

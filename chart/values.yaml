@@ -1,0 +1,42 @@
+# Required: the addresses that Services get. Each is a CIDR, one address, or FIRST-LAST, and nothing else on the
+# network may use them. They become the Public AddressPool `default`.
+addresses: []
+# For Services with `loadline.io/scope: private`. They become the Private AddressPool `default-private`.
+privateAddresses: []
+
+image:
+  repository: loadline
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Which Services with no loadBalancerClass to serve: unserved, all or none.
+classless: unserved
+# Also use nodes labelled node.kubernetes.io/exclude-from-external-load-balancers, as kubeadm's control planes are.
+ignoreExcludeLabel: false
+# Where to announce an address that is in no interface's subnet.
+interface: ""
+# How long connections may go on after a pod is told to stop.
+stopTimeoutSeconds: 10
+# Further flags for `loadline run`.
+extraArgs: []
+
+# Both ports are the node's own. With the address 0.0.0.0 the admin port also answers on every balancer's address;
+# $(HOST_IP) is the node's.
+admin:
+  address: 127.0.0.1
+  port: 9810
+peerPort: 9811
+
+# On each node: the last plan, for a start while the API server is away.
+stateDirectory: /var/lib/loadline
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+priorityClassName: system-node-critical
+podAnnotations: {}
+resources:
+  requests: {cpu: 100m, memory: 64Mi}

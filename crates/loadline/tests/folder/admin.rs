@@ -1,0 +1,50 @@
+use loadline_lab::client::spread;
+use loadline_lab::process::output;
+use loadline_lab::wait::until;
+use serde_json::{Value, json};
+
+use crate::site::{Service, Site, loadline};
+
+#[test]
+fn status_lists_the_balancers_and_explains_one() {
+    let mut site = Site::empty();
+    let a = site.backend("a");
+    let web = site.serve(&Service::new("web", &[]).members(&[a.address, site.dead_member()]));
+    let status =
+        |args: &[&str]| output(loadline().args(["status", "--admin", &site.admin().to_string()]).args(args), "");
+    let listed: Value = serde_json::from_str(&status(&["--output", "json"]).unwrap()).unwrap();
+    let fields = ["namespace", "name", "addresses", "ready"].map(|field| listed["balancers"][0][field].clone());
+    assert_eq!(fields, [json!("default"), json!("web"), json!([web.ip()]), json!(true)]);
+    let row = status(&[]).unwrap().lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_eq!(row, format!("default web {} 8080/TCP 1/2 yes accept", web.ip()));
+    let page = status(&["default/web"]).unwrap();
+    assert!(page.contains("s ago: connected") && page.contains("s ago: connection refused"), "{page}");
+    assert!(status(&["default/nope"]).unwrap_err().contains("has no balancer"));
+}
+
+#[test]
+fn metrics_count_traffic_and_go_with_their_balancer() {
+    let mut site = Site::empty();
+    let a = site.backend("a");
+    let web = site.serve(&Service::new("web", &[]).members(&[a.address]));
+    spread(web, 7);
+    let metrics = || site.get("/metrics").unwrap().1;
+    let series = format!(
+        "loadline_connections_total{{namespace=\"default\",name=\"web\",address=\"{}\",port=\"8080\",protocol=\"TCP\"}} 7",
+        web.ip()
+    );
+    assert!(metrics().contains(&series), "{}", metrics());
+    site.remove("web");
+    until("no series", metrics, |text| !text.contains("\"web\""));
+}
+
+#[test]
+fn a_users_text_stays_text_on_the_dashboard_and_in_the_log() {
+    let mut site = Site::empty();
+    site.apply(&Service::new("web", &[("scope", "<script>\nERROR forged\u{1b}[2J")]));
+    site.start();
+    let page = site.get("/balancers/default/web").unwrap().1;
+    assert!(page.contains("forged") && !page.contains("<script>"), "{page}");
+    let log = site.process().log();
+    assert!(log.contains("forged") && !log.contains("\nERROR forged") && !log.contains('\u{1b}'), "{log}");
+}

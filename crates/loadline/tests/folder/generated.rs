@@ -1,0 +1,44 @@
+//! Files that are made from the code. `UPDATE=1 cargo test generated` writes them again.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use loadline_dialects::{DIALECTS, reference_page};
+use loadline_lab::process::output;
+
+use crate::site::loadline;
+
+fn in_project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+#[track_caller]
+fn assert_fresh(path: &str, expected: &str) {
+    if std::env::var_os("UPDATE").is_some() {
+        fs::write(in_project(path), expected).unwrap();
+    }
+    assert!(
+        fs::read_to_string(in_project(path)).is_ok_and(|text| text == expected),
+        "{path} is stale; run UPDATE=1 cargo test generated"
+    );
+}
+
+#[test]
+fn the_reference_pages_are_fresh() {
+    for dialect in DIALECTS.iter().filter(|dialect| !dialect.rows.is_empty()) {
+        assert_fresh(&format!("docs/keys/{}.md", dialect.name), &reference_page(dialect));
+    }
+}
+
+#[test]
+fn the_charts_definitions_are_fresh() {
+    assert_fresh("chart/crds/loadline.yaml", &output(loadline().arg("crds"), "").unwrap());
+}
+
+#[test]
+fn the_examples_pass_a_strict_check() {
+    let examples = fs::read_dir(in_project("examples")).unwrap();
+    let check = |path| output(loadline().args(["check", "--strict"]).arg(path), "").unwrap();
+    let verdicts: Vec<String> = examples.map(|entry| check(entry.unwrap().path())).collect();
+    assert!(!verdicts.is_empty() && verdicts.iter().all(|verdict| verdict.contains("accept  Service")), "{verdicts:?}");
+}

@@ -1,0 +1,15 @@
+//! The real binary, run from a folder, with real sockets on loopback. Needs no root.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test's helpers fail by panicking")]
+
+mod access;
+mod admin;
+mod commands;
+mod edits;
+mod files;
+mod generated;
+mod probes;
+mod scheduling;
+mod site;
+mod state;
+mod tcp;
+mod udp;

@@ -1,0 +1,259 @@
+//! A folder with its own slice of loopback, and the Loadline that serves it.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::process::Command;
+
+use loadline_lab::backend::Backend;
+use loadline_lab::client::{connect, request};
+use loadline_lab::process::Process;
+use loadline_lab::wait::{until, until_ok};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub const PORT: u16 = 8080;
+
+pub fn loadline() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_loadline"));
+    command.env_clear();
+    command
+}
+
+/// Public addresses are .1 to .99 of the site's /24, and private ones .100 to .199.
+pub struct Site {
+    pub process: Option<Process>,
+    pub home: TempDir,
+    /// Keeps other tests off this /24.
+    claim: TcpListener,
+}
+
+impl Site {
+    pub fn empty() -> Self {
+        let first = std::process::id();
+        let claim = (first..first + 10_000).find_map(|n| {
+            TcpListener::bind((Ipv4Addr::new(127, 100 + (n / 256 % 100) as u8, n as u8, 254), 9809)).ok()
+        });
+        let site = Self { process: None, home: TempDir::new().unwrap(), claim: claim.unwrap() };
+        fs::create_dir(site.manifests()).unwrap();
+        let pool = |name: &str, scope, first, last| {
+            inventory(
+                "AddressPool",
+                name,
+                json!({"scope": scope, "addresses": [format!("{}-{}", site.ip(first), site.ip(last))]}),
+            )
+        };
+        site.put("pools", &[pool("public", "Public", 1, 99), pool("private", "Private", 100, 199)]);
+        site
+    }
+
+    /// Starts Loadline if it isn't running, and waits as [`address_of`](Self::address_of) does.
+    pub fn serve(&mut self, service: &Service) -> SocketAddr {
+        self.apply(service);
+        if self.process.is_none() {
+            self.start();
+        }
+        self.address_of(&service.name)
+    }
+
+    pub fn ip(&self, last: u8) -> IpAddr {
+        let IpAddr::V4(own) = self.claim.local_addr().unwrap().ip() else { unreachable!() };
+        Ipv4Addr::from_bits(own.to_bits() & !0xff | u32::from(last)).into()
+    }
+
+    pub fn backend(&self, name: &str) -> Backend {
+        Backend::start(name, self.ip(250))
+    }
+
+    /// An address where nothing listens.
+    pub fn dead_member(&self) -> SocketAddr {
+        SocketAddr::new(self.ip(251), 9)
+    }
+
+    pub fn admin(&self) -> SocketAddr {
+        SocketAddr::new(self.ip(254), 9810)
+    }
+
+    pub fn manifests(&self) -> PathBuf {
+        self.home.path().join("manifests")
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.home.path().join("state")
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = loadline();
+        command.args(["run", "--workers=2", "--admin", &self.admin().to_string()]);
+        command.arg("--dir").arg(self.manifests()).arg("--state").arg(self.state());
+        command
+    }
+
+    /// Under a limit on open files.
+    pub fn command_with_files(&self, limit: u32) -> Command {
+        let (inner, mut command) = (self.command(), Command::new("sh"));
+        command
+            .args(["-c", &format!("ulimit -n {limit} && exec \"$@\""), "sh"])
+            .arg(inner.get_program())
+            .args(inner.get_args());
+        command
+    }
+
+    pub fn start(&mut self) {
+        self.start_with(&mut self.command());
+    }
+
+    pub fn start_with(&mut self, command: &mut Command) {
+        self.kill();
+        self.process = Some(Process::start(command, &self.home.path().join("log")));
+        until("readiness", || self.get("/readyz").ok(), |answer| matches!(answer, Some((200, _))));
+    }
+
+    /// With SIGKILL.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().unwrap()
+    }
+
+    /// In one step, as a careful tool would.
+    pub fn write(&self, file: &str, text: &str) {
+        let draft = self.home.path().join("draft");
+        fs::write(&draft, text).unwrap();
+        fs::rename(draft, self.manifests().join(file)).unwrap();
+    }
+
+    pub fn put(&self, name: &str, objects: &[Value]) {
+        self.write(&format!("{name}.yaml"), &documents(objects));
+    }
+
+    pub fn apply(&self, service: &Service) {
+        self.put(&service.name, &service.objects());
+    }
+
+    pub fn remove(&self, name: &str) {
+        fs::remove_file(self.manifests().join(format!("{name}.yaml"))).unwrap();
+    }
+
+    pub fn get(&self, path: &str) -> std::io::Result<(u16, String)> {
+        request(&mut connect(self.admin())?, path)
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&until_ok("status", || self.get("/api/v1/status")).1).unwrap()
+    }
+
+    /// Null if there is none.
+    pub fn balancer(&self, name: &str) -> Value {
+        let body = self.get(&format!("/api/v1/status/default/{name}")).unwrap().1;
+        serde_json::from_str::<Value>(&body).map(|status| status["balancers"][0].clone()).unwrap_or_default()
+    }
+
+    /// Waits until it is served, and no member is unprobed.
+    #[track_caller]
+    pub fn address_of(&self, name: &str) -> SocketAddr {
+        let is_ready =
+            |balancer: &Value| balancer["ready"] == true && !balancer["listeners"].to_string().contains("unprobed");
+        let balancer = until("a ready balancer", || self.balancer(name), is_ready);
+        SocketAddr::new(balancer["addresses"][0].as_str().unwrap().parse().unwrap(), PORT)
+    }
+
+    pub fn listener(&self, name: &str) -> Value {
+        self.balancer(name)["listeners"][0].clone()
+    }
+
+    /// Of the first listener; null if it isn't one of its members.
+    pub fn member(&self, name: &str, address: SocketAddr) -> Value {
+        let members = self.listener(name)["members"].as_array().cloned().unwrap_or_default();
+        members.into_iter().find(|member| member["address"] == address.to_string()).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn await_member(&self, address: SocketAddr, state: &str) -> Value {
+        until(&format!("a member that is {state}"), || self.member("web", address), |member| member["state"] == state)
+    }
+
+    /// The diagnostic with this code, once the Service has it.
+    #[track_caller]
+    pub fn await_diagnostic(&self, name: &str, code: &str) -> Value {
+        let find =
+            |balancer: &Value| balancer["diagnostics"].as_array()?.iter().find(|found| found["code"] == code).cloned();
+        find(&until(code, || self.balancer(name), |balancer| find(balancer).is_some())).unwrap()
+    }
+}
+
+pub fn documents(objects: &[Value]) -> String {
+    objects.iter().map(|object| format!("---\n{object:#}\n")).collect()
+}
+
+pub fn inventory(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "loadline.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// A Service on [`PORT`], with a slice for each member.
+#[derive(Clone)]
+pub struct Service {
+    pub name: String,
+    pub object: Value,
+    /// With the weight and the conditions of each.
+    members: Vec<(SocketAddr, u32, Value)>,
+}
+
+impl Service {
+    /// A key with no slash gets the native prefix.
+    pub fn new(name: &str, keys: &[(&str, &str)]) -> Self {
+        let metadata = json!({"name": name, "annotations": {}});
+        let spec = json!({"type": "LoadBalancer", "ports": [{"name": "main", "port": PORT, "protocol": "TCP"}]});
+        let object = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec});
+        keys.iter().fold(Self { name: name.into(), object, members: Vec::new() }, |service, (key, value)| {
+            service.key(key, value)
+        })
+    }
+
+    pub fn key(mut self, key: &str, value: &str) -> Self {
+        let key = if key.contains('/') { key.into() } else { format!("loadline.io/{key}") };
+        self.object["metadata"]["annotations"][key] = value.into();
+        self
+    }
+
+    pub fn spec(mut self, field: &str, value: Value) -> Self {
+        self.object["spec"][field] = value;
+        self
+    }
+
+    pub fn udp(self) -> Self {
+        self.spec("ports", json!([{"name": "main", "port": PORT, "protocol": "UDP"}]))
+    }
+
+    pub fn members(mut self, members: &[SocketAddr]) -> Self {
+        self.members = members.iter().map(|member| (*member, 1, json!({}))).collect();
+        self
+    }
+
+    pub fn member(mut self, address: SocketAddr, weight: u32, conditions: Value) -> Self {
+        self.members.push((address, weight, conditions));
+        self
+    }
+
+    pub fn objects(&self) -> Vec<Value> {
+        let slice = |(index, (address, weight, conditions)): (usize, &(SocketAddr, u32, Value))| {
+            let port =
+                |port: &Value| json!({"name": port["name"], "protocol": port["protocol"], "port": address.port()});
+            json!({
+                "apiVersion": "discovery.k8s.io/v1",
+                "kind": "EndpointSlice",
+                "metadata": {
+                    "name": format!("{}-{index}", self.name),
+                    "labels": {"kubernetes.io/service-name": self.name},
+                    "annotations": {"loadline.io/weight": weight.to_string()},
+                },
+                "addressType": if address.is_ipv4() { "IPv4" } else { "IPv6" },
+                "ports": self.object["spec"]["ports"].as_array().unwrap().iter().map(port).collect::<Vec<_>>(),
+                "endpoints": [{"addresses": [address.ip()], "conditions": conditions}],
+            })
+        };
+        std::iter::once(self.object.clone()).chain(self.members.iter().enumerate().map(slice)).collect()
+    }
+}

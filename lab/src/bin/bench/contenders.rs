@@ -1,0 +1,128 @@
+//! The three balancers, each with one worker, health checks where it has them, and timeouts.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use loadline_lab::process::Process;
+
+use crate::Args;
+use crate::network::{BACKEND_IP, Host};
+use crate::workload::Workload;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contender {
+    Haproxy,
+    Nginx,
+    Loadline,
+}
+
+pub const CONTENDERS: [Contender; 3] = [Contender::Haproxy, Contender::Nginx, Contender::Loadline];
+
+impl Contender {
+    pub fn can_serve(self, workload: Workload) -> bool {
+        (self, workload) != (Self::Haproxy, Workload::Udp)
+    }
+
+    /// The peers' addresses are on the interface. Loadline announces its own, as it would in production.
+    pub fn address(self, workload: Workload) -> SocketAddr {
+        ([198, 18, 1, 11 + self as u8], workload.port()).into()
+    }
+
+    /// The port of its own member: iperf3 serves one client at a time.
+    pub fn member_port(self, workload: Workload) -> u16 {
+        workload.port() + if workload == Workload::Bulk { self as u16 } else { 0 }
+    }
+
+    pub fn start(self, workload: Workload, args: &Args, home: &Path) -> Process {
+        let (listen, member) = (self.address(workload), format!("{BACKEND_IP}:{}", self.member_port(workload)));
+        let dir = home.join(format!("{self:?}"));
+        fs::create_dir_all(dir.join("manifests")).unwrap();
+        let mut command;
+        match self {
+            Self::Haproxy => {
+                fs::write(dir.join("haproxy.cfg"), haproxy(workload, listen, &member)).unwrap();
+                command = Host::Balancer.command("haproxy");
+                command.args(["-db", "-f", "haproxy.cfg"]);
+            }
+            Self::Nginx => {
+                let module = format!("load_module {}/ngx_stream_module.so;", args.nginx_modules.display());
+                command = nginx_command(Host::Balancer, &dir, &module, &nginx(workload, listen, &member));
+            }
+            Self::Loadline => {
+                fs::write(dir.join("manifests/bench.yaml"), loadline(workload, listen, self.member_port(workload)))
+                    .unwrap();
+                command = Host::Balancer.command(&args.loadline);
+                command.args(["run", "--dir", "manifests", "--state", "state", "--workers", "1"]);
+            }
+        }
+        Process::start(command.current_dir(&dir), &dir.join("log"))
+    }
+}
+
+pub fn nginx_command(host: Host, dir: &Path, modules: &str, body: &str) -> std::process::Command {
+    let head = "daemon off; master_process off; pid nginx.pid; error_log stderr error;\n\
+                worker_rlimit_nofile 16384; events { worker_connections 8192; multi_accept on; }";
+    fs::write(dir.join("nginx.conf"), format!("{modules}\n{head}\n{body}\n")).unwrap();
+    let mut command = host.command("nginx");
+    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir);
+    command
+}
+
+/// What every `http` block needs, so that nginx touches nothing outside its folder.
+pub const NGINX_HTTP: &str = "access_log off; keepalive_requests 1000000000; keepalive_timeout 600s;
+    client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;";
+
+fn haproxy(workload: Workload, listen: SocketAddr, member: &str) -> String {
+    // iperf3 takes a probe for a client, so no contender probes it.
+    let (splice, check) = if workload == Workload::Bulk {
+        ("option splice-request\n  option splice-response", "")
+    } else {
+        ("", "check inter 5s")
+    };
+    format!(
+        "global\n  nbthread 1\n  maxconn 4000\n  tune.pipesize 1048576\n\
+         listen bench\n  mode tcp\n  bind {listen}\n  timeout connect 5s\n  timeout client 1h\n  timeout server 1h\n  \
+         option tcp-smart-accept\n  option tcp-smart-connect\n  {splice}\n  server member {member} {check}\n"
+    )
+}
+
+fn nginx(workload: Workload, listen: SocketAddr, member: &str) -> String {
+    let (kind, buffer) = match workload {
+        Workload::Udp => ("udp reuseport rcvbuf=4m", "16k"),
+        Workload::Bulk => ("backlog=4096", "256k"),
+        _ => ("backlog=4096", "16k"),
+    };
+    format!(
+        "stream {{ server {{ listen {listen} {kind}; proxy_buffer_size {buffer}; proxy_timeout 1h; proxy_pass {member}; }} }}"
+    )
+}
+
+fn loadline(workload: Workload, listen: SocketAddr, member_port: u16) -> String {
+    let (protocol, keys) = match workload {
+        Workload::Udp => ("UDP", "loadline.io/probe: udp"),
+        Workload::Bulk => ("TCP", "loadline.io/probe: none"),
+        _ => ("TCP", ""),
+    };
+    format!(
+        "apiVersion: loadline.io/v1alpha1\nkind: AddressPool\nmetadata: {{name: bench}}\n\
+         spec: {{scope: Public, addresses: [{}]}}\n---\n\
+         apiVersion: v1\nkind: Service\nmetadata: {{name: bench, annotations: {{{keys}}}}}\n\
+         spec: {{type: LoadBalancer, ports: [{{port: {}, protocol: {protocol}}}]}}\n---\n\
+         apiVersion: discovery.k8s.io/v1\nkind: EndpointSlice\n\
+         metadata: {{name: bench, labels: {{kubernetes.io/service-name: bench}}}}\naddressType: IPv4\n\
+         ports: [{{port: {member_port}, protocol: {protocol}}}]\nendpoints: [{{addresses: [{BACKEND_IP}]}}]\n",
+        listen.ip(),
+        listen.port()
+    )
+}
+
+/// The time that all of a process's threads have spent on a core.
+pub fn cpu_time(process: &Process) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
+    let spent = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+    };
+    Duration::from_nanos(threads.filter_map(|thread| spent(thread.ok()?)).sum())
+}

@@ -1,0 +1,173 @@
+//! The backends, and a client for each contender that runs only during that contender's slices.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+use loadline_lab::client::{connect, request};
+use loadline_lab::process::Process;
+use loadline_lab::wait::{until, until_ok};
+use rustix::process::Signal;
+
+use crate::contenders::{CONTENDERS, Contender, NGINX_HTTP, nginx_command};
+use crate::network::{BACKEND_IP, Host};
+use crate::udp::{Echo, Flows};
+use crate::workload::Workload;
+
+/// No client outlives this, whatever becomes of the benchmark.
+const LONGEST_RUN_SECONDS: &str = "1200";
+/// For requests in flight to land, once their client has stopped.
+const SETTLE: Duration = Duration::from_millis(25);
+/// With the Host header, six.
+const HEADERS: [&str; 5] = [
+    "User-Agent: bench/1.0",
+    "Accept: */*",
+    "Accept-Language: en",
+    "Accept-Encoding: identity",
+    "Cookie: session=0123456789abcdef",
+];
+
+pub enum Backend {
+    Nginx { _process: Process },
+    Iperf(Vec<Process>),
+    Udp { _echo: Echo },
+}
+
+fn backend_address(port: u16) -> SocketAddr {
+    SocketAddr::new(BACKEND_IP.parse().unwrap(), port)
+}
+
+impl Backend {
+    pub fn start(workload: Workload, home: &Path) -> Self {
+        let log = home.join("backend.log");
+        match workload {
+            Workload::Udp => Self::Udp { _echo: Echo::start(backend_address(workload.port())) },
+            Workload::Bulk => {
+                let server = |contender: Contender| {
+                    let port = contender.member_port(workload).to_string();
+                    Process::start(
+                        Host::Backend.command("iperf3").args(["--server", "--interval", "0", "--port", &port]),
+                        &log,
+                    )
+                };
+                Self::Iperf(CONTENDERS.map(server).into())
+            }
+            _ => {
+                let body = "x".repeat(128);
+                let servers = format!(
+                    "server {{ listen 8080 backlog=4096; return 200 {body}; }} server {{ listen 8081; location / {{ stub_status; }} }}"
+                );
+                let backend = Self::Nginx {
+                    _process: Process::start(
+                        &mut nginx_command(Host::Backend, home, "", &format!("http {{ {NGINX_HTTP} {servers} }}")),
+                        &log,
+                    ),
+                };
+                until_ok("the backend", requests_served);
+                backend
+            }
+        }
+    }
+
+    /// Requests, or megabytes, so far.
+    fn work_done(&self) -> f64 {
+        match self {
+            Self::Iperf(servers) => {
+                let devices = fs::read_to_string(format!("/proc/{}/net/dev", servers[0].id())).unwrap();
+                devices.split_once("eth0:").unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1e6
+            }
+            _ => requests_served().unwrap(),
+        }
+    }
+}
+
+fn requests_served() -> std::io::Result<f64> {
+    let ask = || {
+        Host::Backend.enter();
+        let page = request(&mut connect(backend_address(8081))?, "/")?.1;
+        Ok(page.lines().nth(2).and_then(|counts| counts.split_whitespace().nth(2)?.parse().ok()).unwrap())
+    };
+    std::thread::scope(|scope| scope.spawn(ask).join().unwrap())
+}
+
+pub enum Client {
+    Program(Process),
+    Udp(Flows),
+}
+
+impl Client {
+    pub fn start(workload: Workload, to: SocketAddr, log: &Path) -> Self {
+        let mut command;
+        match workload {
+            Workload::Udp => return Self::Udp(Flows::new(to)),
+            Workload::Bulk => {
+                command = Host::Client.command("iperf3");
+                command.args([
+                    "--interval",
+                    "0",
+                    "--time",
+                    LONGEST_RUN_SECONDS,
+                    "--client",
+                    &to.ip().to_string(),
+                    "--port",
+                    &to.port().to_string(),
+                ]);
+            }
+            Workload::KeepAlive | Workload::NewConnection => {
+                command = Host::Client.command("wrk");
+                command.args([
+                    "--threads",
+                    "1",
+                    "--connections",
+                    "128",
+                    "--timeout",
+                    "60",
+                    "--duration",
+                    LONGEST_RUN_SECONDS,
+                ]);
+                let close = (workload == Workload::NewConnection).then_some("Connection: close");
+                command
+                    .args(HEADERS.into_iter().chain(close).flat_map(|header| ["--header", header]))
+                    .arg(format!("http://{to}/"));
+            }
+        }
+        let client = Process::start(&mut command, log);
+        sleep(Duration::from_millis(500));
+        client.signal(Signal::STOP);
+        Self::Program(client)
+    }
+
+    /// Returns the work that was done.
+    pub fn run_for(&mut self, length: Duration, backend: &Backend) -> f64 {
+        match self {
+            Self::Udp(flows) => flows.run_for(length) as f64,
+            Self::Program(client) => {
+                let before = backend.work_done();
+                client.signal(Signal::CONT);
+                sleep(length);
+                client.signal(Signal::STOP);
+                sleep(SETTLE);
+                backend.work_done() - before
+            }
+        }
+    }
+
+    /// Ends it, and returns how many errors it saw.
+    pub fn finish(self) -> u64 {
+        let mut client = match self {
+            Self::Udp(flows) => return flows.lost,
+            Self::Program(client) => client,
+        };
+        assert!(client.exit_status().is_none(), "a client ended early: {}", client.log());
+        client.signal(Signal::CONT);
+        client.signal(Signal::INT);
+        until("the client's report", || client.exit_status(), Option::is_some);
+        let report = client.log();
+        let complaints = report.lines().filter_map(|line| {
+            line.trim().strip_prefix("Socket errors:").or(line.trim().strip_prefix("Non-2xx or 3xx responses:"))
+        });
+        complaints.flat_map(|counts| counts.split([' ', ','])).filter_map(|count| count.parse::<u64>().ok()).sum()
+    }
+}

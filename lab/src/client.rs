@@ -1,0 +1,126 @@
+//! Plain blocking clients for [`Backend`](crate::backend::Backend).
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+
+/// Only ever reached in a failure.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub fn connect_from(source: Option<IpAddr>, to: SocketAddr, patience: Duration) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)?;
+    source.map(|source| socket.bind(&SocketAddr::new(source, 0).into())).transpose()?;
+    socket.connect_timeout(&to.into(), patience)?;
+    socket.set_read_timeout(Some(patience))?;
+    socket.set_tcp_nodelay(true)?;
+    Ok(socket.into())
+}
+
+pub fn connect(to: SocketAddr) -> io::Result<TcpStream> {
+    connect_from(None, to, PATIENCE)
+}
+
+/// The status and body of one request on a connection that stays open.
+pub fn request(stream: &mut TcpStream, path: &str) -> io::Result<(u16, String)> {
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: lab\r\n\r\n").as_bytes())?;
+    let mut reader = BufReader::new(stream);
+    let head: Vec<String> = reader
+        .by_ref()
+        .lines()
+        .take_while(|line| !line.as_ref().is_ok_and(String::is_empty))
+        .collect::<io::Result<_>>()?;
+    let status =
+        head.first().and_then(|line| line.split(' ').nth(1)?.parse().ok()).ok_or(io::ErrorKind::UnexpectedEof)?;
+    let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.ok_or(io::ErrorKind::InvalidData)?];
+    reader.read_exact(&mut body)?;
+    Ok((status, String::from_utf8_lossy(&body).into()))
+}
+
+/// The name of the backend behind an open connection.
+pub fn ask(stream: &mut TcpStream) -> io::Result<String> {
+    match request(stream, "/")? {
+        (200, body) => Ok(first_word(&body)),
+        (status, _) => Err(io::Error::other(format!("status {status}"))),
+    }
+}
+
+/// The name of the backend that takes a new connection.
+pub fn who(to: SocketAddr) -> io::Result<String> {
+    ask(&mut connect(to)?)
+}
+
+pub fn who_from(source: IpAddr, to: SocketAddr) -> io::Result<String> {
+    ask(&mut connect_from(Some(source), to, PATIENCE)?)
+}
+
+/// Like [`who`], for an address that may be silent.
+pub fn who_within(to: SocketAddr, patience: Duration) -> io::Result<String> {
+    ask(&mut connect_from(None, to, patience)?)
+}
+
+/// How many of `count` new connections each backend takes.
+#[track_caller]
+pub fn spread(to: SocketAddr, count: usize) -> BTreeMap<String, usize> {
+    tally((0..count).map(|_| who(to).unwrap()))
+}
+
+pub fn tally(names: impl IntoIterator<Item = String>) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    names.into_iter().for_each(|name| *counts.entry(name).or_default() += 1);
+    counts
+}
+
+pub fn counts<const N: usize>(expected: [(&str, usize); N]) -> BTreeMap<String, usize> {
+    expected.into_iter().map(|(name, count)| (name.into(), count)).collect()
+}
+
+fn first_word(text: &str) -> String {
+    text.split(' ').next().unwrap_or_default().into()
+}
+
+/// One UDP flow. Being connected, it hears only replies from exactly the address and port that it sent to.
+pub struct UdpClient(UdpSocket);
+
+impl UdpClient {
+    pub fn new(to: SocketAddr) -> Self {
+        Self::from(if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }, to)
+    }
+
+    pub fn from(source: IpAddr, to: SocketAddr) -> Self {
+        let socket = UdpSocket::bind((source, 0)).unwrap();
+        socket.connect(to).unwrap();
+        Self(socket)
+    }
+
+    /// The name of the backend that echoes `payload`. Late replies to other payloads are passed over.
+    pub fn exchange(&self, payload: &[u8], patience: Duration) -> io::Result<String> {
+        self.0.set_read_timeout(Some(patience))?;
+        self.0.send(payload)?;
+        let mut reply = vec![0; 1 << 16];
+        loop {
+            let length = self.0.recv(&mut reply)?;
+            if let Some(name) = reply[..length].strip_suffix(payload) {
+                return Ok(first_word(&String::from_utf8_lossy(name)));
+            }
+        }
+    }
+
+    pub fn who(&self) -> io::Result<String> {
+        self.exchange(&unique(), PATIENCE)
+    }
+
+    /// Like [`who`](Self::who), where silence is likely.
+    pub fn try_who(&self) -> io::Result<String> {
+        self.exchange(&unique(), Duration::from_millis(200))
+    }
+}
+
+fn unique() -> Vec<u8> {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    format!("#{}#", NEXT.fetch_add(1, Relaxed)).into()
+}

@@ -1,0 +1,52 @@
+//! Breaking the lab, and mending it again even if a test fails.
+
+use std::process::Command;
+
+use super::{on, try_on};
+use crate::process::output;
+
+#[must_use = "the fault ends when this is dropped"]
+pub struct Undo(Option<Box<dyn FnOnce()>>);
+
+impl Undo {
+    pub fn with(undo: impl FnOnce() + 'static) -> Self {
+        Self(Some(Box::new(undo)))
+    }
+
+    /// Runs `script` on `host` now, and `undo` later.
+    pub fn after(host: &str, script: &str, undo: &str) -> Self {
+        on(host, script);
+        let (host, undo) = (host.to_owned(), undo.to_owned());
+        Self::with(move || drop(try_on(&host, &undo)))
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|undo| undo());
+    }
+}
+
+pub fn pull_cable(node: &'static str) -> Undo {
+    let set = move |state| output(Command::new("ip").args(["-n", "k8slab-lan", "link", "set", node, state]), "");
+    set("down").unwrap();
+    Undo::with(move || drop(set("up")))
+}
+
+/// Applies nftables `rules` to the packets that reach `host`.
+pub fn firewall(host: &str, rules: &str) -> Undo {
+    let table = format!("table inet fault {{ chain input {{ type filter hook input priority -10; {rules}; }}; }}");
+    Undo::after(host, &format!("echo '{table}' | nft -f -"), "nft delete table inet fault")
+}
+
+/// `how` is `drop`, or `reject with tcp reset`. The control host itself still reaches it.
+pub fn cut_from_api_server(how: &str) -> Undo {
+    firewall("control", &format!("iifname eth0 tcp dport 6443 {how}"))
+}
+
+/// A node has its own PID namespace, where the only Loadline is that of its pod.
+pub fn signal_loadline(node: &str, signal: &str) -> Undo {
+    let pid = on(node, "busybox pidof loadline");
+    let undo = if signal == "STOP" { format!("kill -CONT {pid}") } else { "true".into() };
+    Undo::after(node, &format!("kill -{signal} {pid}"), &undo)
+}

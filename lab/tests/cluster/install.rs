@@ -1,0 +1,67 @@
+use loadline_lab::client::{UdpClient, spread, tally};
+use loadline_lab::cluster::{
+    NAMESPACE, NODES, Tenant, get, helm_install, holder, kubectl, on, responders, routes, try_on,
+};
+use loadline_lab::wait::{until, until_equal};
+use serde_json::json;
+
+#[test]
+fn a_plain_service_carries_tcp_and_udp_in_both_families_and_its_deletion_frees_everything() {
+    let tenant = Tenant::arrive();
+    tenant.deploy("Deployment", json!({"replicas": 2}), 0);
+    let addresses = tenant.expose(&[], json!({"ipFamilyPolicy": "RequireDualStack"}));
+    assert!(matches!(addresses[..], [first, second] if first.is_ipv4() && second.is_ipv6()), "{addresses:?}");
+    for address in &addresses {
+        assert!(on("client", &format!("curl -fsSg --max-time 5 http://{address}/")).starts_with("web-"));
+        until_equal(|| spread(*address, 30).len(), 2);
+        assert_eq!(tally((0..30).map(|_| UdpClient::new(*address).who().unwrap())).len(), 2);
+        holder(address.ip());
+    }
+    let service = tenant.get("service web");
+    assert!(
+        service["status"]["loadBalancer"]["ingress"].as_array().unwrap().iter().all(|entry| entry["ipMode"] == "Proxy")
+    );
+    until_equal(|| tenant.condition("web", "loadline.io/Ready")["status"].clone(), "True");
+    assert!(tenant.events("web").contains("Normal EnsuredLoadBalancer"));
+    assert!(kubectl("get balancers").contains(&addresses[0].ip().to_string()));
+
+    tenant.kubectl("delete service web");
+    assert!(!kubectl("get balancers,addressclaims -o yaml").contains(&tenant.namespace));
+    until("its last Event", || tenant.events("web"), |events| events.contains("DeletedLoadBalancer"));
+    for address in addresses {
+        until("no route", || NODES.map(routes).concat(), |routes| !routes.contains(&format!(" {} ", address.ip())));
+        assert_eq!(responders(address.ip()), [""; 0]);
+    }
+}
+
+#[test]
+fn uninstalling_leaves_no_address_route_finalizer_or_state_behind() {
+    let tenant = Tenant::arrive();
+    tenant.pods(&[("a", "node1")]);
+    let addresses = tenant.expose(&[], json!({"ipFamilyPolicy": "RequireDualStack"}));
+    assert!(NODES.iter().all(|node| routes(node).contains(&addresses[0].ip().to_string())));
+
+    on("control", &format!("helm uninstall loadline --namespace {NAMESPACE} --wait --timeout 2m"));
+    let service = tenant.get("service web");
+    assert_eq!((&service["status"], &service["metadata"]["finalizers"]), (&json!({"loadBalancer": {}}), &json!(null)));
+    assert_eq!(kubectl("get balancers,addressclaims,addresspools -o name"), "");
+    assert_eq!(kubectl(&format!("-n {NAMESPACE} get leases,secrets -o name")), "");
+    for node in NODES {
+        assert_eq!((routes(node), on(node, "ls -A /var/lib/loadline")), (String::new(), String::new()));
+    }
+    assert!(addresses.iter().all(|address| responders(address.ip()).is_empty()));
+
+    until("no pod", || get(&format!("-n {NAMESPACE} pods"))["items"][0].clone(), |pod| pod.is_null());
+    helm_install("");
+    tenant.await_answers("web");
+}
+
+#[test]
+fn the_chart_needs_only_the_addresses() {
+    assert!(try_on("control", "helm template loadline chart").unwrap_err().contains("addresses is required"));
+    on("control", "helm lint chart --strict --set addresses=192.0.2.0/28");
+    assert!(
+        on("control", "helm template loadline chart --set addresses=192.0.2.0/28")
+            .contains(r#"addresses: ["192.0.2.0/28"]"#)
+    );
+}
