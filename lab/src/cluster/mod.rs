@@ -98,7 +98,7 @@ pub fn status(node: &str, service: &str) -> Value {
 /// The nodes that answer when the client asks who has `ip`, by iputils' arping or ndisc6.
 pub fn responders(ip: IpAddr) -> Vec<&'static str> {
     let ask = if ip.is_ipv4() {
-        format!("arping -b -c 2 -w 1 -I eth0 {ip}")
+        format!("arping -b -c 9 -w 1 -I eth0 {ip}")
     } else {
         format!("ndisc6 -m -n -r 1 -w 400 {ip} eth0")
     };

@@ -26,6 +26,8 @@ const RANK_WAIT: Duration = Duration::from_millis(250);
 const LAST_RANK: u32 = 3;
 /// An echo may be a silence old in each direction.
 const OLDEST_ECHO: Duration = DEAD_AFTER.saturating_mul(2);
+/// After a link returns, packets pass only once the kernel has asked for its neighbours again, which it does each second.
+const LINK_SETTLING: Duration = Duration::from_secs(2);
 const MOST_PEERS: usize = 1024;
 
 /// The other machines, and the secret that they share.
@@ -75,6 +77,7 @@ pub(crate) struct Election {
     /// Gained or given up since the peers were last told.
     untold: BTreeSet<IpAddr>,
     sequence: u64,
+    awake_since: Instant,
     last_poll: Instant,
     next_beat: Instant,
     output: Output,
@@ -95,6 +98,7 @@ impl Election {
             orphans: BTreeMap::new(),
             untold: BTreeSet::new(),
             sequence: 0,
+            awake_since: now,
             last_poll: now,
             next_beat: now,
             output: Output::default(),
@@ -121,7 +125,7 @@ impl Election {
 
     /// This machine may have been deaf, so the others' silence means nothing until it has listened again.
     pub fn listen_first(&mut self, now: Instant) {
-        self.peers.values_mut().filter(|peer| peer.life.is_none()).for_each(|peer| peer.since = now);
+        self.peers.values_mut().filter(|peer| peer.life.is_none()).for_each(|peer| peer.since = now + LINK_SETTLING);
     }
 
     pub fn holds(&self, ip: IpAddr) -> bool {
@@ -146,7 +150,12 @@ impl Election {
         if message.from == self.name || (self.peers.len() >= MOST_PEERS && !self.peers.contains_key(&message.from)) {
             return;
         }
-        let oldest = self.stamp(now).millis.saturating_sub(OLDEST_ECHO.as_millis() as u64);
+        // What queued up during a freeze tells of the time before it.
+        let oldest = self
+            .stamp(now)
+            .millis
+            .saturating_sub(OLDEST_ECHO.as_millis() as u64)
+            .max(self.stamp(self.awake_since).millis);
         // One that the roster lacks is answered too: this machine's roster may be stale, and if the newcomer heard
         // nothing it would take every address.
         let peer =
@@ -175,6 +184,7 @@ impl Election {
             self.untold.append(&mut self.held);
             self.peers.values_mut().for_each(|peer| (peer.life, peer.since) = (None, now));
             self.orphans.clear();
+            self.awake_since = now;
             self.output.changed = true;
         }
         self.last_poll = now;

@@ -114,9 +114,15 @@ fn only_a_dead_machines_addresses_move_and_they_stay_when_it_returns() {
 fn a_machine_that_was_frozen_lets_go_before_it_does_anything_else() {
     let mut network = Network::settled(2, 20);
     network.stopped.insert(0);
-    network.run(2000);
+    network.sent.clear();
+    network.run(1200);
     network.stopped.clear();
     network.announced.clear();
+    // Its socket has kept what came meanwhile.
+    for (_, _, datagram) in &network.sent {
+        network.machines[0].handle_datagram(socket(1), datagram, network.now);
+        assert!(network.machines[0].poll(network.now).to_announce.is_empty());
+    }
     network.run(3000);
     assert_eq!(network.holders(), [1; 20]);
     assert!(network.announced.iter().all(|(machine, _)| *machine == 1));
