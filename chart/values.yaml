@@ -19,6 +19,21 @@ ignoreExcludeLabel: false
 interface: ""
 # How long connections may go on after a pod is told to stop.
 stopTimeoutSeconds: 10
+# The region that this cluster stands for, which a Plan may ask about.
+region: ""
+# Whether Services may use TLS Secrets of their own namespace. That takes the right to read every Secret in the
+# cluster. If false, they can use only those that you share from Loadline's namespace.
+readSecrets: true
+
+acme:
+  # Turns ACME on. Let's Encrypt's is https://acme-v02.api.letsencrypt.org/directory
+  directory: ""
+  # Say so once you have read the CA's terms of service.
+  acceptTerms: false
+  email: ""
+  # For a private directory: the root that vouches for its URL, as PEM.
+  ca: ""
+
 # Further flags for `loadline run`.
 extraArgs: []
 

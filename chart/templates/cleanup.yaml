@@ -18,6 +18,7 @@ spec:
         - name: cleanup
           {{- include "loadline.image" . | nindent 10 }}
           command: [loadline, cleanup, --kube, --namespace={{ .Release.Namespace }}]
+          env: [{name: LOADLINE_OWN_SECRETS_ONLY, value: {{ not .Values.readSecrets | quote }}}]
           securityContext:
             runAsNonRoot: true
             runAsUser: 65534

@@ -38,6 +38,25 @@ spec:
             {{- with .Values.interface }}
             - --interface={{ . }}
             {{- end }}
+            {{- with .Values.region }}
+            - --region={{ . }}
+            {{- end }}
+            {{- if not .Values.readSecrets }}
+            - --own-secrets-only
+            {{- end }}
+            {{- with .Values.acme }}
+            {{- if .directory }}
+            {{- if not .acceptTerms }}{{ fail "acme.directory needs acme.acceptTerms=true; read the CA's terms first" }}{{ end }}
+            - --acme-directory={{ .directory }}
+            - --acme-accept-terms
+            {{- end }}
+            {{- if .email }}
+            - --acme-email={{ .email }}
+            {{- end }}
+            {{- if .ca }}
+            - --acme-ca=/etc/loadline/ca.pem
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -70,6 +89,12 @@ spec:
               add: [NET_ADMIN, NET_RAW, NET_BIND_SERVICE]
           volumeMounts:
             - {name: state, mountPath: /var/lib/loadline}
+            {{- if .Values.acme.ca }}
+            - {name: acme-ca, mountPath: /etc/loadline, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if .Values.acme.ca }}
+        - {name: acme-ca, configMap: {name: {{ .Release.Name }}-acme-ca}}
+        {{- end }}
         - name: state
           hostPath: {path: {{ quote .Values.stateDirectory }}, type: DirectoryOrCreate}

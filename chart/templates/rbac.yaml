@@ -17,10 +17,14 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
-  - {apiGroups: [loadline.io], resources: [addresspools, securitygroups], verbs: [list, watch]}
+  - {apiGroups: [loadline.io], resources: [addresspools, securitygroups, plans], verbs: [list, watch]}
   - apiGroups: [loadline.io]
     resources: [balancers, addressclaims]
     verbs: [list, watch, create, update, delete, deletecollection]
+  {{- if .Values.readSecrets }}
+  # Only TLS Secrets are asked for, but RBAC can't say so. Patching is for the finalizer of one in use.
+  - {apiGroups: [""], resources: [secrets], verbs: [list, watch, patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -30,9 +34,7 @@ metadata:
   labels: {{- include "loadline.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch, delete]}
-  # RBAC can't limit a create to one name.
-  - {apiGroups: [""], resources: [secrets], verbs: [create]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [loadline-peers], verbs: [list, watch, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [list, watch, create, patch, delete, deletecollection]}
 {{- range list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

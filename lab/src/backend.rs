@@ -6,17 +6,28 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use http_body_util::Full;
-use hyper::body::{Bytes, Incoming};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Bytes, Frame, Incoming};
 use hyper::service::service_fn;
-use hyper::{Request, Response, StatusCode};
+use hyper::{HeaderMap, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use tokio::net::{TcpListener, UdpSocket};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
 
-/// `/healthz` answers 200 or 503, and any other path `NAME CLIENT`. A datagram gets `NAME PAYLOAD` back.
+use crate::pki::Identity;
+
+/// A datagram gets `NAME PAYLOAD` back, and a request `NAME CLIENT`, over HTTP/1.1 or HTTP/2. These paths differ:
+///
+/// - `/healthz` has the status 200 or 503, and `/status/N` the status N
+/// - `/head` gives the request's head and the client's port
+/// - `/sink` reads the body, and gives its length
+/// - `/source/N` gives N blocks of 64 KiB
+/// - `/trailers` ends as a gRPC call does, and `/nothing` is only headers
+///
 /// Dropping it closes its sockets at once.
 pub struct Backend {
     pub address: SocketAddr,
@@ -27,6 +38,7 @@ pub struct Backend {
 
 struct Shared {
     name: String,
+    tls: Option<TlsAcceptor>,
     healthy: AtomicBool,
     /// The Host header of each request for `/healthz`, and whether it passed.
     probes: Mutex<Vec<(String, bool)>>,
@@ -40,13 +52,21 @@ impl Backend {
             .expect("a port that is free for both protocols")
     }
 
+    pub fn start_tls(name: &str, ip: IpAddr, identity: &Identity) -> Self {
+        (0..100).find_map(|_| Self::listen(name, SocketAddr::new(ip, 0), Some(identity.server().into())).ok()).unwrap()
+    }
+
     pub fn at(name: &str, address: SocketAddr) -> std::io::Result<Self> {
+        Self::listen(name, address, None)
+    }
+
+    fn listen(name: &str, address: SocketAddr, tls: Option<TlsAcceptor>) -> std::io::Result<Self> {
         let tcp = std::net::TcpListener::bind(address)?;
         let address = tcp.local_addr()?;
         let udp = std::net::UdpSocket::bind(address)?;
         tcp.set_nonblocking(true)?;
         udp.set_nonblocking(true)?;
-        let shared = Arc::new(Shared { name: name.into(), healthy: true.into(), probes: Mutex::default() });
+        let shared = Arc::new(Shared { name: name.into(), tls, healthy: true.into(), probes: Mutex::default() });
         let (stop, stopped) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let own = Arc::clone(&shared);
@@ -84,10 +104,8 @@ async fn serve(
     loop {
         tokio::select! {
             Ok((stream, client)) = tcp.accept() => {
-                let shared = Arc::clone(&shared);
                 let _ = stream.set_nodelay(true);
-                let service = service_fn(move |request| respond(Arc::clone(&shared), client, request));
-                connections.spawn(async move { Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await });
+                connections.spawn(converse(Arc::clone(&shared), stream, client));
             }
             Ok((length, client)) = udp.recv_from(&mut datagram) => {
                 if shared.healthy.load(Relaxed) {
@@ -100,17 +118,60 @@ async fn serve(
     }
 }
 
+async fn converse(shared: Arc<Shared>, stream: TcpStream, client: SocketAddr) {
+    let (builder, tls) = (Builder::new(TokioExecutor::new()), shared.tls.clone());
+    let service = service_fn(move |request| respond(Arc::clone(&shared), client, request));
+    let _ = match tls {
+        None => builder.serve_connection(TokioIo::new(stream), service).await,
+        Some(tls) => {
+            let Ok(stream) = tls.accept(stream).await else { return };
+            builder.serve_connection(TokioIo::new(stream), service).await
+        }
+    };
+}
+
 async fn respond(
     shared: Arc<Shared>,
     client: SocketAddr,
     request: Request<Incoming>,
-) -> Result<Response<Full<Bytes>>, Infallible> {
-    let mut response = Response::new(Full::from(format!("{} {}", shared.name, client.ip().to_canonical())));
-    if request.uri().path() == "/healthz" {
-        let healthy = shared.healthy.load(Relaxed);
-        let host = request.headers().get("host").and_then(|host| host.to_str().ok()).unwrap_or_default();
-        shared.probes.lock().unwrap().push((host.into(), healthy));
-        *response.status_mut() = if healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+) -> hyper::Result<Response<BoxBody<Bytes, Infallible>>> {
+    let (head, mut body) = request.into_parts();
+    let text = |text: String| Full::from(text).boxed();
+    let mut response = Response::new(text(format!("{} {}", shared.name, client.ip().to_canonical())));
+    match head.uri.path().split('/').skip(1).collect::<Vec<_>>()[..] {
+        ["healthz"] => {
+            let healthy = shared.healthy.load(Relaxed);
+            let host = head.headers.get("host").and_then(|host| host.to_str().ok()).unwrap_or_default();
+            shared.probes.lock().unwrap().push((host.into(), healthy));
+            *response.status_mut() = if healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+        }
+        ["status", status] => *response.status_mut() = status.parse().unwrap(),
+        ["head"] => {
+            let fields: String =
+                head.headers.iter().map(|(name, value)| format!("{name}: {}\n", value.to_str().unwrap())).collect();
+            *response.body_mut() =
+                text(format!("{} {} {:?}\n{fields}port {}", head.method, head.uri, head.version, client.port()));
+        }
+        ["sink"] => {
+            let mut length = 0;
+            while let Some(frame) = body.frame().await {
+                length += frame?.data_ref().map_or(0, Bytes::len);
+            }
+            *response.body_mut() = text(length.to_string());
+        }
+        ["source", blocks] => {
+            let block = Bytes::from(vec![b'x'; 1 << 16]);
+            let frames = (0..blocks.parse().unwrap()).map(move |_: u32| Ok(Frame::data(block.clone())));
+            *response.body_mut() = BodyExt::boxed(StreamBody::new(futures_util::stream::iter(frames)));
+        }
+        ["trailers"] => {
+            let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
+            let frames =
+                [Frame::data(Bytes::from(format!("te={:?}", head.headers.get("te")))), Frame::trailers(trailers)];
+            *response.body_mut() = BodyExt::boxed(StreamBody::new(futures_util::stream::iter(frames.map(Ok))));
+        }
+        ["nothing"] => *response.body_mut() = text(String::new()),
+        _ => {}
     }
     Ok(response)
 }

@@ -1,7 +1,7 @@
 //! Plain blocking clients for [`Backend`](crate::backend::Backend).
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
@@ -24,24 +24,75 @@ pub fn connect(to: SocketAddr) -> io::Result<TcpStream> {
 }
 
 /// The status and body of one request on a connection that stays open.
-pub fn request(stream: &mut TcpStream, path: &str) -> io::Result<(u16, String)> {
-    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: lab\r\n\r\n").as_bytes())?;
-    let mut reader = BufReader::new(stream);
-    let head: Vec<String> = reader
-        .by_ref()
-        .lines()
-        .take_while(|line| !line.as_ref().is_ok_and(String::is_empty))
-        .collect::<io::Result<_>>()?;
+pub fn request(stream: &mut (impl Read + Write), path: &str) -> io::Result<(u16, String)> {
+    send(stream, &format!("GET {path} HTTP/1.1\r\nHost: lab\r\n\r\n")).map(|reply| (reply.status, reply.body))
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    head: Vec<String>,
+    pub body: String,
+}
+
+impl Reply {
+    /// `name` is in lower case.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.head
+            .iter()
+            .find_map(|line| line.split_once(": ").filter(|(own, _)| own.eq_ignore_ascii_case(name)))
+            .map(|(_, value)| value)
+    }
+}
+
+/// Writes `bytes` as they are, and reads one reply, which must state its length.
+pub fn send(stream: &mut (impl Read + Write), bytes: &str) -> io::Result<Reply> {
+    stream.write_all(bytes.as_bytes())?;
+    let head = read_head(stream)?;
     let status =
-        head.first().and_then(|line| line.split(' ').nth(1)?.parse().ok()).ok_or(io::ErrorKind::UnexpectedEof)?;
-    let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
-    let mut body = vec![0; length.ok_or(io::ErrorKind::InvalidData)?];
-    reader.read_exact(&mut body)?;
-    Ok((status, String::from_utf8_lossy(&body).into()))
+        head.first().and_then(|line| line.split(' ').nth(1)?.parse().ok()).ok_or(io::ErrorKind::InvalidData)?;
+    let reply = Reply { status, head, body: String::new() };
+    let mut body =
+        vec![
+            0;
+            reply.header("content-length").and_then(|length| length.parse().ok()).ok_or(io::ErrorKind::InvalidData)?
+        ];
+    stream.read_exact(&mut body)?;
+    Ok(Reply { body: String::from_utf8_lossy(&body).into(), ..reply })
+}
+
+/// The lines up to the first empty one, and not a byte more.
+pub fn read_head(stream: &mut impl Read) -> io::Result<Vec<String>> {
+    let (mut head, mut byte) = (Vec::new(), [0]);
+    while !head.ends_with(b"\r\n\r\n") {
+        stream.read_exact(&mut byte)?;
+        head.extend(byte);
+    }
+    Ok(String::from_utf8_lossy(&head).trim_end().lines().map(String::from).collect())
+}
+
+/// One GET over HTTP/2 with no TLS: whether the headers ended the stream, the body, and the trailers.
+pub fn get_http2(to: SocketAddr, path: &str, fields: &[(&str, &str)]) -> (bool, String, String) {
+    use http_body_util::{BodyExt, Empty};
+    use hyper::body::{Body, Bytes};
+    use hyper_util::rt::{TokioExecutor, TokioIo};
+    let request = fields
+        .iter()
+        .fold(hyper::Request::get(format!("http://lab{path}")), |request, (name, value)| request.header(*name, *value));
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let stream = TokioIo::new(tokio::net::TcpStream::connect(to).await.unwrap());
+        let (mut sender, connection) =
+            hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+        tokio::spawn(connection);
+        let body = sender.send_request(request.body(Empty::<Bytes>::new()).unwrap()).await.unwrap().into_body();
+        let (has_ended, body) = (body.is_end_stream(), body.collect().await.unwrap());
+        let trailers = body.trailers().map(|trailers| format!("{trailers:?}")).unwrap_or_default();
+        (has_ended, String::from_utf8_lossy(&body.to_bytes()).into(), trailers)
+    })
 }
 
 /// The name of the backend behind an open connection.
-pub fn ask(stream: &mut TcpStream) -> io::Result<String> {
+pub fn ask(stream: &mut (impl Read + Write)) -> io::Result<String> {
     match request(stream, "/")? {
         (200, body) => Ok(first_word(&body)),
         (status, _) => Err(io::Error::other(format!("status {status}"))),

@@ -4,5 +4,7 @@ pub mod backend;
 pub mod client;
 pub mod cluster;
 pub mod load;
+pub mod pki;
 pub mod process;
 pub mod wait;
+pub mod websocket;

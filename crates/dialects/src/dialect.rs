@@ -1,7 +1,10 @@
 use loadline_model::Service;
 
+use crate::grammar::Value;
+use crate::options::Options;
 use crate::row::{Row, Setting};
-use crate::tables::{native, private_words};
+use crate::settings::Settings;
+use crate::tables::{managed, native, private_words};
 
 /// One provider's way to say things.
 #[derive(Debug)]
@@ -13,22 +16,43 @@ pub struct Dialect {
     /// Empty for a dialect that is recognised but not read. Its Services are rejected, since serving one without
     /// its keys could expose what they protect.
     pub rows: &'static [Row],
+    /// Defaults that differ from the native ones, for settings that it has no key for.
+    pub(crate) defaults: &'static [(Setting, &'static str)],
+    /// The rules that span keys. They report, and derive settings for the builder.
+    pub(crate) cross_keys: fn(&Service, &mut Settings<'_>),
+    /// The reason of the Event that tells of a rejection.
+    pub failure_reason: &'static str,
 }
 
 pub(crate) static NATIVE: Dialect =
-    Dialect { name: "native", classes: &["loadline.io/lb"], prefixes: &["loadline.io/"], rows: native::ROWS };
+    Dialect { rows: native::ROWS, ..unread("native", &["loadline.io/lb"], &["loadline.io/"]) };
+
+pub(crate) static MANAGED: Dialect = Dialect {
+    rows: managed::ROWS,
+    defaults: managed::DEFAULTS,
+    cross_keys: managed::cross_keys,
+    failure_reason: "CreateLoadBalancerFailed",
+    ..unread("managed", &[], &["service.beta.kubernetes.io/managed-loadbalancer-"])
+};
 
 /// Keys from clouds that have no dialect. They are whole keys, and never decide a Service's dialect.
-pub(crate) static PRIVATE_WORDS: Dialect =
-    Dialect { name: "other-clouds", classes: &[], prefixes: &[], rows: private_words::ROWS };
+pub(crate) static PRIVATE_WORDS: Dialect = Dialect { rows: private_words::ROWS, ..unread("other-clouds", &[], &[]) };
 
 const fn unread(name: &'static str, classes: &'static [&'static str], prefixes: &'static [&'static str]) -> Dialect {
-    Dialect { name, classes, prefixes, rows: &[] }
+    Dialect {
+        name,
+        classes,
+        prefixes,
+        rows: &[],
+        defaults: &[],
+        cross_keys: |_, _| {},
+        failure_reason: "SyncLoadBalancerFailed",
+    }
 }
 
 pub static DIALECTS: &[&Dialect] = &[
     &NATIVE,
-    &unread("managed", &[], &["service.beta.kubernetes.io/managed-loadbalancer-"]),
+    &MANAGED,
     &unread(
         "kakao",
         &["loadbalancer.kakaocloud.com/nlb", "loadbalancer.kakaocloud.com/alb"],
@@ -57,13 +81,13 @@ impl Dialect {
         DIALECTS.iter().copied().find(|dialect| dialect.classes.contains(&class))
     }
 
-    /// The class decides. With no class the keys decide, and with no keys it is native.
-    pub(crate) fn of(service: &Service) -> &'static Self {
+    /// The class decides. With no class the keys decide, and with no keys the operator, or it is native.
+    pub fn of(service: &Service, options: &Options) -> &'static Self {
         let has_key = |dialect: &&Self| {
             let mut written = service.annotations.iter().filter(|(_, text)| !text.trim().is_empty());
-            !dialect.is_native() && written.any(|(key, _)| dialect.strip_prefix(key).is_some())
+            !dialect.is_native() && written.any(|(key, _)| options.strip_prefix(dialect, key).is_some())
         };
-        let by_keys = || DIALECTS.iter().copied().find(has_key);
+        let by_keys = || DIALECTS.iter().copied().find(has_key).or(options.default_dialect);
         service.class.as_deref().map_or_else(by_keys, Self::of_class).unwrap_or(&NATIVE)
     }
 
@@ -83,8 +107,12 @@ impl Dialect {
         self.rows.iter().find(|row| row.name == name)
     }
 
-    pub(crate) fn default_row(&self, setting: Setting) -> Option<&'static Row> {
-        self.rows.iter().find(|row| row.setting == setting && row.default.is_some())
+    pub(crate) fn default(&self, setting: Setting) -> Option<Value> {
+        let row = |dialect: &Self| dialect.rows.iter().find(|row| row.setting == setting && row.default.is_some());
+        match self.defaults.iter().find(|(own, _)| *own == setting) {
+            Some((_, text)) => row(&NATIVE)?.grammar.parse(text).ok(),
+            None => row(self).or_else(|| row(&NATIVE))?.default_value(),
+        }
     }
 }
 

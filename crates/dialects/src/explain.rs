@@ -5,7 +5,7 @@ use std::fmt::Write;
 use loadline_model::shortened;
 
 use crate::dialect::{DIALECTS, Dialect, NATIVE, split_port};
-use crate::row::Row;
+use crate::row::{OnInvalid, Row};
 
 #[derive(Debug)]
 pub struct Explanation {
@@ -24,12 +24,17 @@ impl Explanation {
         Self { key: dialect.key(row), dialect: dialect.name, values: row.grammar.describe(), per_port, row }
     }
 
-    /// The row's sentence, and its condition.
+    /// The row's sentence, its condition, and the fate of a bad value unless that is a rejection.
     pub fn behaviour(&self) -> String {
-        match self.row.only {
-            Some(condition) => format!("{} Applies only {condition}.", self.row.doc),
-            None => self.row.doc.into(),
-        }
+        let condition = self.row.only.map(|condition| format!(" Applies only {condition}."));
+        let fate = match self.row.on_invalid {
+            OnInvalid::Reject => None,
+            OnInvalid::UseDefault => Some("the default is used"),
+            OnInvalid::Unset => Some("it counts as not set"),
+            OnInvalid::Salvage(outcome) => Some(outcome),
+        };
+        let fate = fate.map(|fate| format!(" A bad value warns, and {fate}."));
+        [Some(self.row.doc.into()), condition, fate].into_iter().flatten().collect()
     }
 }
 
@@ -54,11 +59,14 @@ pub fn nearest_key(key: &str) -> String {
         .filter(|dialect| !dialect.rows.is_empty())
         .find_map(|dialect| Some((*dialect, dialect.strip_prefix(key)?)));
     let (dialect, name) = owner.unwrap_or((&NATIVE, key.rsplit('/').next().unwrap_or(key)));
-    let name = shortened(split_port(name).1, 64);
+    format!("{}{}", dialect.prefixes.first().unwrap_or(&""), nearest_name(dialect, split_port(name).1))
+}
+
+pub(crate) fn nearest_name(dialect: &Dialect, name: &str) -> &'static str {
+    let name = shortened(name, 64);
     let likeness =
         |row: &Row| strsim::normalized_damerau_levenshtein(&name, row.name) + strsim::sorensen_dice(&name, row.name);
-    let nearest = dialect.rows.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
-    nearest.map(|row| dialect.key(row)).unwrap_or_default()
+    dialect.rows.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right))).map_or("", |row| row.name)
 }
 
 /// A dialect's table of keys, in Markdown.
@@ -73,8 +81,8 @@ pub fn reference_page(dialect: &'static Dialect) -> String {
         );
     }
     page.push_str(
-        "An edit applies at once, an empty or removed key returns to its default, and a bad value rejects the whole \
-         edit.\n\n| Key | Values | Default | One port | Example | Behaviour |\n|---|---|---|---|---|---|\n",
+        "Unless its row says otherwise, an empty or removed key returns to its default, and a bad value rejects the \
+         whole edit.\n\n| Key | Values | Default | One port | Example | Behaviour |\n|---|---|---|---|---|---|\n",
     );
     for row in dialect.rows {
         let explanation = Explanation::new(dialect, row);

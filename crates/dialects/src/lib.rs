@@ -8,22 +8,26 @@ mod build;
 mod dialect;
 mod explain;
 mod grammar;
+mod options;
 mod row;
 mod settings;
 mod tables;
 
-use loadline_model::{Diagnostic, Intent, Service};
+use loadline_model::{Diagnostic, Intent, Kept, ObjectRef, Service};
 
 pub use dialect::{DIALECTS, Dialect};
 pub use explain::{Explanation, explain, explanations, nearest_key, reference_page};
-pub use row::{Row, Setting};
+pub use options::Options;
+pub use row::{OnInvalid, Row, Setting};
 
 /// What a dialect made of a Service.
 #[derive(Debug)]
 pub struct Reading {
-    pub dialect: &'static str,
+    pub dialect: &'static Dialect,
     /// `None` exactly when a diagnostic is an error.
     pub intent: Option<Intent>,
+    /// The vault's entries that the intent names.
+    pub inline: Vec<(String, Kept)>,
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -32,13 +36,15 @@ pub fn serves_class(class: &str) -> bool {
     Dialect::of_class(class).is_some()
 }
 
-pub fn read(service: &Service) -> Reading {
-    let dialect = Dialect::of(service);
-    let mut settings = settings::Settings::read(dialect, service);
-    let intent = build::intent(service, &mut settings);
+/// `previous` is the intent in force, of which a dialect may keep a part.
+pub fn read(name: &ObjectRef, service: &Service, previous: Option<&Intent>, options: &Options) -> Reading {
+    let dialect = Dialect::of(service, options);
+    let mut settings = settings::Settings::read(dialect, service, options);
+    let intent = build::intent(name, service, previous, &mut settings);
+    let inline = std::mem::take(&mut settings.inline);
     let diagnostics = settings.finish();
     let rejected = diagnostics.iter().any(Diagnostic::is_error);
-    Reading { dialect: dialect.name, intent: intent.filter(|_| !rejected), diagnostics }
+    Reading { dialect, intent: intent.filter(|_| !rejected), inline, diagnostics }
 }
 
 #[cfg(test)]

@@ -1,21 +1,41 @@
-use crate::grammar::Grammar;
+use crate::grammar::{Grammar, Value};
 
 /// What a key decides. Keys of different dialects that decide the same thing share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Setting {
+    Plan,
     Scope,
     Pool,
     Addresses,
+    ReservedAddress,
+    SourceRanges,
     SecurityGroups,
     Mode,
     Members,
     Scheduler,
+    Rules,
+    Split,
+
+    Tls,
+    Certificates,
+    CertificateIds,
+    AcmeDomains,
+    InlineChain,
+    InlineKey,
+    Redirect,
+    MemberTls,
+    MemberCa,
+    MemberName,
+
     IdleTimeout,
+    HttpIdleTimeout,
     UdpIdleTimeout,
+    ServerTimeout,
     ConnectTimeout,
     ConnectRetries,
     DrainTimeout,
     ProxyProtocol,
+
     Probe,
     ProbePort,
     ProbeInterval,
@@ -27,6 +47,28 @@ pub enum Setting {
     ProbeStatuses,
     ProbeSend,
     ProbeExpect,
+    ProbeMatch,
+    Passive,
+    PassiveErrorLimit,
+    PassiveAction,
+
+    // No key has these: a dialect's cross-key rules derive them.
+    SkipsUdp,
+    SkipsUnknownGroups,
+    KeepsRules,
+
+    /// Read only by its dialect's cross-key rules, under this name.
+    Own(&'static str),
+}
+
+/// What a bad value does. All but `Reject` warn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnInvalid {
+    Reject,
+    UseDefault,
+    Unset,
+    /// Uses what the grammar can salvage, as these words say, and rejects if that is nothing.
+    Salvage(&'static str),
 }
 
 /// All there is to know about one key.
@@ -40,15 +82,30 @@ pub struct Row {
     pub default: Option<&'static str>,
     /// `port-N-NAME` overrides it for port N.
     pub per_port: bool,
+    pub on_invalid: OnInvalid,
     /// What else must hold for it to have an effect, in words that follow "only".
     pub only: Option<&'static str>,
     pub example: &'static str,
     pub doc: &'static str,
+    /// The test that sees its effect.
+    pub scenario: &'static str,
 }
 
 impl Row {
     pub(crate) const fn new(name: &'static str, grammar: Grammar, setting: Setting) -> Self {
-        Self { name, grammar, setting, default: None, per_port: false, only: None, example: "", doc: "" }
+        let on_invalid = OnInvalid::Reject;
+        Self {
+            name,
+            grammar,
+            setting,
+            default: None,
+            per_port: false,
+            on_invalid,
+            only: None,
+            example: "",
+            doc: "",
+            scenario: "",
+        }
     }
 
     pub(crate) const fn default(mut self, default: &'static str) -> Self {
@@ -58,6 +115,11 @@ impl Row {
 
     pub(crate) const fn per_port(mut self) -> Self {
         self.per_port = true;
+        self
+    }
+
+    pub(crate) const fn on_invalid(mut self, fate: OnInvalid) -> Self {
+        self.on_invalid = fate;
         self
     }
 
@@ -74,5 +136,14 @@ impl Row {
     pub(crate) const fn doc(mut self, doc: &'static str) -> Self {
         self.doc = doc;
         self
+    }
+
+    pub(crate) const fn scenario(mut self, test: &'static str) -> Self {
+        self.scenario = test;
+        self
+    }
+
+    pub(crate) fn default_value(&self) -> Option<Value> {
+        self.grammar.parse(self.default?).ok()
     }
 }

@@ -1,39 +1,54 @@
 //! A Service's keys, parsed and ranked. It remembers which were asked for, so that none is silently ignored.
 
-use loadline_model::{Diagnostic, Service, Stated};
+use loadline_model::{Diagnostic, Kept, Service, Stated};
 
 use crate::dialect::{DIALECTS, Dialect, NATIVE, PRIVATE_WORDS, split_port};
-use crate::explain::nearest_key;
+use crate::explain::nearest_name;
 use crate::grammar::{FromValue, Value};
-use crate::row::{Row, Setting};
+use crate::options::Options;
+use crate::row::{OnInvalid, Row, Setting};
 
 const METALLB_PREFIXES: [&str; 2] = ["metallb.io/", "metallb.universe.tf/"];
 
-pub(crate) struct Settings {
+pub(crate) struct Settings<'a> {
     pub dialect: &'static Dialect,
+    pub options: &'a Options,
+    /// Inline certificates, by their names in the vault.
+    pub inline: Vec<(String, Kept)>,
+    /// Sorted by precedence.
     entries: Vec<Entry>,
     diagnostics: Vec<Diagnostic>,
 }
 
 struct Entry {
     key: String,
-    row: &'static Row,
+    setting: Setting,
     port: Option<u16>,
-    value: Value,
-    native: bool,
+    /// `None` for a bad value that its row tolerates: it still hides the keys below it.
+    value: Option<Value>,
+    source: Source,
     fate: Fate,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    Native,
+    /// Made by a dialect's cross-key rules.
+    Derived,
+    Provider,
 }
 
 #[derive(Clone, PartialEq, Eq)]
 enum Fate {
-    Unasked,
+    /// With the condition under which it applies.
+    Unasked(Option<&'static str>),
     OverriddenBy(String),
     Used,
 }
 
-impl Settings {
-    pub fn read(dialect: &'static Dialect, service: &Service) -> Self {
-        let mut settings = Self { dialect, entries: Vec::new(), diagnostics: Vec::new() };
+impl<'a> Settings<'a> {
+    pub fn read(dialect: &'static Dialect, service: &Service, options: &'a Options) -> Self {
+        let mut settings = Self { dialect, options, inline: Vec::new(), entries: Vec::new(), diagnostics: Vec::new() };
         if dialect.rows.is_empty() && service.class.is_some() {
             settings.refuse_unread(dialect, "spec.loadBalancerClass");
         }
@@ -41,8 +56,7 @@ impl Settings {
         for (key, text) in service.annotations.iter().filter(|(_, text)| !text.trim().is_empty()) {
             settings.read_key(service, key, text);
         }
-        // Native keys win, then a port's own.
-        settings.entries.sort_by_key(|entry| (!entry.native, entry.port.is_none()));
+        (dialect.cross_keys)(service, &mut settings);
         settings.refuse_disagreements();
         settings
     }
@@ -55,10 +69,8 @@ impl Settings {
             let message = format!("{key} is MetalLB's and is not read; see loadline.io/addresses and loadline.io/pool");
             return self.report(Diagnostic::warning("unread_key", key, message));
         }
-        let Some((owner, name)) = DIALECTS.iter().find_map(|dialect| Some((*dialect, dialect.strip_prefix(key)?)))
-        else {
-            return;
-        };
+        let owner = DIALECTS.iter().find_map(|dialect| Some((*dialect, self.options.strip_prefix(dialect, key)?)));
+        let Some((owner, name)) = owner else { return };
         if service.class.is_some() && !owner.is_native() && owner.name != self.dialect.name {
             let message =
                 format!("{key} is not read, since spec.loadBalancerClass chooses the {} dialect", self.dialect.name);
@@ -69,12 +81,13 @@ impl Settings {
         }
         let (port, name) = split_port(name);
         let Some(row) = owner.row(name) else {
-            let message = format!("{key} is not a key; the nearest is {}", nearest_key(key));
+            let message =
+                format!("{key} is not a key; the nearest is {}", self.options.key(owner, nearest_name(owner, name)));
             return self.report(Diagnostic::warning("unknown_key", key, message));
         };
         match port {
             Some(_) if !row.per_port => {
-                let message = format!("{key} is not a key; {} has no form for one port", owner.key(row));
+                let message = format!("{key} is not a key; {} has no form for one port", self.options.key(owner, name));
                 self.report(Diagnostic::warning("unknown_key", key, message));
             }
             Some(port) if !service.ports.iter().any(|declared| declared.port == port) => {
@@ -86,13 +99,37 @@ impl Settings {
     }
 
     fn parse(&mut self, key: &str, row: &'static Row, port: Option<u16>, text: &str) {
-        match row.grammar.parse(text) {
-            Ok(value) => {
-                let native = NATIVE.strip_prefix(key).is_some();
-                self.entries.push(Entry { key: key.into(), row, port, value, native, fate: Fate::Unasked });
+        let value = match row.grammar.parse(text) {
+            Ok(value) => Some(value),
+            Err(misfit) => {
+                let (value, outcome) = match (row.on_invalid, misfit.salvage) {
+                    (OnInvalid::Salvage(outcome), Some(value)) => (Some(value), outcome.to_owned()),
+                    (OnInvalid::UseDefault, _) => {
+                        (row.default_value(), format!("{} is used", row.default.unwrap_or_default()))
+                    }
+                    (OnInvalid::Unset, _) => (None, "it counts as not set".into()),
+                    _ => return self.report(Diagnostic::error(misfit.code, key, format!("{key} {}", misfit.problem))),
+                };
+                self.report(Diagnostic::warning(misfit.code, key, format!("{key} {}; {outcome}", misfit.problem)));
+                value
             }
-            Err(misfit) => self.report(Diagnostic::error(misfit.code, key, format!("{key} {}", misfit.problem))),
-        }
+        };
+        let source = if NATIVE.strip_prefix(key).is_some() { Source::Native } else { Source::Provider };
+        // Charts write keys out with their defaults, which is no mistake even where they don't apply.
+        let fate = if value == row.default_value() { Fate::Used } else { Fate::Unasked(row.only) };
+        self.insert(Entry { key: key.into(), setting: row.setting, port, value, source, fate });
+    }
+
+    /// Native keys win, then what was derived, and within each a port's own.
+    fn insert(&mut self, entry: Entry) {
+        let rank = |entry: &Entry| (entry.source, entry.port.is_none());
+        self.entries.insert(self.entries.partition_point(|other| rank(other) <= rank(&entry)), entry);
+    }
+
+    /// Says what `key` comes to in the builder's terms.
+    pub fn derive(&mut self, key: &str, setting: Setting, port: Option<u16>, value: Value) {
+        let (value, source) = (Some(value), Source::Derived);
+        self.insert(Entry { key: key.into(), setting, port, value, source, fate: Fate::Unasked(None) });
     }
 
     fn refuse_unread(&mut self, dialect: &Dialect, key: &str) {
@@ -108,11 +145,11 @@ impl Settings {
 
     /// Keys of several providers may stand together while they agree.
     fn refuse_disagreements(&mut self) {
-        let foreign: Vec<&Entry> = self.entries.iter().filter(|entry| !entry.native).collect();
+        let foreign: Vec<&Entry> =
+            self.entries.iter().filter(|entry| entry.source != Source::Native && entry.port.is_none()).collect();
         for (index, entry) in foreign.iter().enumerate() {
-            let rival = foreign[..index].iter().find(|other| {
-                (other.row.setting, other.port) == (entry.row.setting, entry.port) && other.value != entry.value
-            });
+            let rival =
+                foreign[..index].iter().find(|other| other.setting == entry.setting && other.value != entry.value);
             if let Some(rival) = rival {
                 let message = format!("{} contradicts {}; remove one of them", entry.key, rival.key);
                 self.diagnostics.push(Diagnostic::error("conflicting_keys", &entry.key, message));
@@ -122,24 +159,31 @@ impl Settings {
 
     /// The value that the Service gives, for `port` or for all of it.
     pub fn stated<T: FromValue>(&mut self, setting: Setting, port: Option<u16>) -> Option<Stated<T>> {
-        let mut fitting = self
-            .entries
-            .iter_mut()
-            .filter(|entry| entry.row.setting == setting && (entry.port.is_none() || entry.port == port));
+        let applies = |entry: &&mut Entry| entry.setting == setting && (entry.port.is_none() || entry.port == port);
+        let mut fitting = self.entries.iter_mut().filter(applies);
         let winner = fitting.next()?;
         winner.fate = Fate::Used;
         for loser in fitting.filter(|entry| entry.fate != Fate::Used) {
             loser.fate = if loser.value == winner.value { Fate::Used } else { Fate::OverriddenBy(winner.key.clone()) };
         }
-        Some(Stated { key: winner.key.clone(), value: T::from_value(winner.value.clone())? })
+        Some(Stated { key: winner.key.clone(), value: T::from_value(winner.value.clone()?)? })
+    }
+
+    /// Whether a key gives `setting` for this very port.
+    pub fn has_own(&self, setting: Setting, port: u16) -> bool {
+        self.entries.iter().any(|entry| (entry.setting, entry.port) == (setting, Some(port)))
     }
 
     /// The stated value, else the dialect's default, else the native one.
     pub fn get<T: FromValue>(&mut self, setting: Setting, port: Option<u16>) -> Option<T> {
-        self.stated(setting, port).map(|stated| stated.value).or_else(|| {
-            let row = self.dialect.default_row(setting).or_else(|| NATIVE.default_row(setting))?;
-            T::from_value(row.grammar.parse(row.default?).ok()?)
-        })
+        self.stated(setting, port).map(|stated| stated.value).or_else(|| T::from_value(self.dialect.default(setting)?))
+    }
+
+    /// Counts the keys of these settings as used, because a diagnostic already covers them.
+    pub fn excuse(&mut self, settings: &[Setting], port: u16) {
+        let covered =
+            |entry: &&mut Entry| settings.contains(&entry.setting) && entry.port.is_none_or(|own| own == port);
+        self.entries.iter_mut().filter(covered).for_each(|entry| entry.fate = Fate::Used);
     }
 
     pub fn report(&mut self, diagnostic: Diagnostic) {
@@ -151,13 +195,23 @@ impl Settings {
     pub fn finish(mut self) -> Vec<Diagnostic> {
         // After an error, a key may only seem unused because the one that it depends on was refused.
         if !self.diagnostics.iter().any(Diagnostic::is_error) {
-            for Entry { key, row, fate, .. } in &self.entries {
-                let why = match fate {
-                    Fate::Used => continue,
-                    Fate::OverriddenBy(winner) => format!("{winner} overrides it"),
-                    Fate::Unasked => format!("it applies only {}", row.only.unwrap_or("to other ports")),
+            let entries = std::mem::take(&mut self.entries);
+            let has_effect = |key: &str| {
+                entries
+                    .iter()
+                    .any(|entry| entry.key == key && entry.source == Source::Derived && entry.fate == Fate::Used)
+            };
+            for Entry { key, source, fate, .. } in &entries {
+                let why = match (fate, source) {
+                    (Fate::OverriddenBy(winner), _) if !key.is_empty() && !has_effect(key) => {
+                        format!("{winner} overrides it")
+                    }
+                    (Fate::Unasked(only), Source::Native | Source::Provider) => {
+                        format!("it applies only {}", only.unwrap_or("to other ports"))
+                    }
+                    _ => continue,
                 };
-                self.diagnostics.push(Diagnostic::warning("unused_key", key, format!("{key} has no effect: {why}")));
+                self.report(Diagnostic::warning("unused_key", key, format!("{key} has no effect: {why}")));
             }
         }
         self.diagnostics.sort_by_key(|diagnostic| diagnostic.severity);

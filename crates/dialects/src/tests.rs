@@ -2,9 +2,19 @@ use loadline_model::{Check, DualStack, Family, Protocol, Scope, Seconds, Service
 
 use super::*;
 
+fn read(service: &Service) -> Reading {
+    super::read(&ObjectRef::new("test", "web"), service, None, &Options::default())
+}
+
 fn service(ports: &[(u16, Protocol)], annotations: &[(&str, &str)]) -> Service {
-    let port =
-        |&(port, protocol): &(u16, Protocol)| ServicePort { name: format!("p{port}"), protocol, port, node_port: None };
+    let port = |&(port, protocol): &(u16, Protocol)| ServicePort {
+        name: format!("p{port}"),
+        protocol,
+        port,
+        node_port: None,
+        target_port: None,
+        http2: false,
+    };
     let annotation = |&(key, text): &(&str, &str)| {
         (if key.contains('/') { key.into() } else { format!("loadline.io/{key}") }, text.to_owned())
     };
@@ -43,7 +53,11 @@ fn every_row_has_a_sentence_and_an_example_and_default_that_parse() {
 fn every_native_key_rejects_a_bad_value_by_name() {
     let bad = format!("a b\n{}", "x".repeat(2000));
     for Explanation { key, .. } in explanations().filter(|explanation| explanation.dialect == "native") {
-        let message = the_diagnostic(&tcp(&[(&key, &bad)]), Severity::Error, "invalid_annotation_value");
+        let message = the_diagnostic(
+            &tcp(&[(&key, &bad)]),
+            Severity::Error,
+            if key.ends_with("ranges") { "invalid_cidr" } else { "invalid_annotation_value" },
+        );
         assert!(message.starts_with(&key) && message.len() < 300 && !message.contains('\n'), "{message}");
     }
 }
@@ -51,7 +65,7 @@ fn every_native_key_rejects_a_bad_value_by_name() {
 #[test]
 fn a_plain_service_is_accepted_with_the_native_defaults() {
     let reading = read(&service(&[(53, Protocol::Udp), (53, Protocol::Tcp)], &[]));
-    assert_eq!((reading.dialect, &reading.diagnostics[..]), ("native", &[][..]));
+    assert_eq!((reading.dialect.name, &reading.diagnostics[..]), ("native", &[][..]));
     let intent = reading.intent.unwrap();
     assert_eq!(intent.placement.scope, Scope::Public);
     let checks: Vec<_> =

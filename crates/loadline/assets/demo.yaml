@@ -6,31 +6,38 @@ metadata:
   name: web
   namespace: demo
   annotations:
-    loadline.io/scheduler: round-robin
+    loadline.io/protocol: http
     loadline.io/probe: http
+    loadline.io/port-@HTTPS_PORT@-certificates: web-tls
+    # To finish the rollout, give blue the weight 0.
+    loadline.io/split: |
+      [{"service": "blue", "weight": 3}, {"service": "green", "weight": 1}]
 spec:
   type: LoadBalancer
   ports:
     - {name: http, port: @PORT@}
+    - {name: https, port: @HTTPS_PORT@}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: blue, namespace: demo}
+spec: {ports: [{port: 80}]}
 ---
 apiVersion: discovery.k8s.io/v1
 kind: EndpointSlice
-metadata:
-  name: web-blue
-  namespace: demo
-  labels: {kubernetes.io/service-name: web}
-  annotations:
-    loadline.io/weight: "1" # try "3", or "0"
+metadata: {name: blue, namespace: demo, labels: {kubernetes.io/service-name: blue}}
 addressType: IPv4
-ports: [{name: http, port: @BLUE@}]
+ports: [{port: @BLUE@}]
 endpoints: [{addresses: [127.0.0.1]}]
 ---
+apiVersion: v1
+kind: Service
+metadata: {name: green, namespace: demo}
+spec: {ports: [{port: 80}]}
+---
 apiVersion: discovery.k8s.io/v1
 kind: EndpointSlice
-metadata:
-  name: web-green
-  namespace: demo
-  labels: {kubernetes.io/service-name: web}
+metadata: {name: green, namespace: demo, labels: {kubernetes.io/service-name: green}}
 addressType: IPv4
-ports: [{name: http, port: @GREEN@}]
+ports: [{port: @GREEN@}]
 endpoints: [{addresses: [127.0.0.1]}]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use loadline_planner::{Options, Site};
 
 pub const DEFAULT_ADMIN: &str = "127.0.0.1:9810";
 pub const DEFAULT_PEER_PORT: u16 = 9811;
@@ -41,6 +42,9 @@ pub struct DemoArgs {
     /// The port to serve on
     #[arg(long, default_value_t = 8080, value_parser = clap::value_parser!(u16).range(1..))]
     pub port: u16,
+    /// The port to serve HTTPS on
+    #[arg(long, default_value_t = 8443, value_parser = clap::value_parser!(u16).range(1..))]
+    pub https_port: u16,
     /// Where to serve the dashboard
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADMIN)]
     pub admin: String,
@@ -61,9 +65,9 @@ pub struct RunArgs {
     /// This machine's name, which is its Node's if it is one [default: the host name]
     #[arg(long, env = "LOADLINE_NODE", value_name = "NAME")]
     pub node: Option<String>,
-    /// Holds Loadline's Leases and Secret
-    #[arg(long, env = "LOADLINE_NAMESPACE", default_value = DEFAULT_NAMESPACE)]
-    pub namespace: String,
+    /// On a cluster, read TLS Secrets only in Loadline's own namespace
+    #[arg(long, env = "LOADLINE_OWN_SECRETS_ONLY", value_parser = BoolishValueParser::new())]
+    pub own_secrets_only: bool,
     /// Serves health, metrics, status and the dashboard
     #[arg(long, env = "LOADLINE_ADMIN", value_name = "HOST:PORT", default_value = DEFAULT_ADMIN)]
     pub admin: String,
@@ -79,12 +83,6 @@ pub struct RunArgs {
     /// Leave the class of this dialect to another controller; may be repeated
     #[arg(long, env = "LOADLINE_DISABLE_DIALECT", value_name = "NAME", value_delimiter = ',', value_parser = dialect)]
     pub disable_dialect: Vec<&'static loadline_dialects::Dialect>,
-    /// The region that this site stands for
-    #[arg(long, env = "LOADLINE_REGION", value_name = "NAME")]
-    pub region: Option<String>,
-    /// Reject what would warn
-    #[arg(long, env = "LOADLINE_STRICT", value_parser = BoolishValueParser::new())]
-    pub strict: bool,
     /// Also use nodes labelled node.kubernetes.io/exclude-from-external-load-balancers
     #[arg(long, env = "LOADLINE_IGNORE_EXCLUDE_LABEL", value_parser = BoolishValueParser::new())]
     pub ignore_exclude_label: bool,
@@ -110,6 +108,78 @@ pub struct RunArgs {
     /// The form of log lines, which go to standard error
     #[arg(long, env = "LOADLINE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: Format,
+    #[command(flatten)]
+    pub rules: RuleArgs,
+    #[command(flatten)]
+    pub acme: AcmeArgs,
+}
+
+/// What decides a Service's verdict, and so must be the same for `check` and `run`.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Reading Services")]
+pub struct RuleArgs {
+    /// Reject what would warn
+    #[arg(long, env = "LOADLINE_STRICT", value_parser = BoolishValueParser::new())]
+    pub strict: bool,
+    /// The region that this site stands for, which a Plan may ask about
+    #[arg(long, env = "LOADLINE_REGION", value_name = "NAME")]
+    pub region: Option<String>,
+    /// Holds Loadline's own objects, and the certificates that the operator shares
+    #[arg(long, env = "LOADLINE_NAMESPACE", default_value = DEFAULT_NAMESPACE)]
+    pub namespace: String,
+    /// The dialect of Services with no class and no provider's keys
+    #[arg(long, env = "LOADLINE_DEFAULT_DIALECT", value_name = "NAME", default_value = "native", value_parser = ["native", "managed"])]
+    pub default_dialect: String,
+    /// A further prefix for the managed dialect's keys
+    #[arg(long, env = "LOADLINE_MANAGED_PREFIX", value_name = "PREFIX", value_parser = key_prefix)]
+    pub managed_prefix: Option<String>,
+    /// Serve the UDP ports that the managed dialect skips
+    #[arg(long, env = "LOADLINE_MANAGED_UDP", value_parser = BoolishValueParser::new())]
+    pub managed_udp: bool,
+    /// Let a split list Services of other namespaces
+    #[arg(long, env = "LOADLINE_CROSS_NAMESPACE_SPLITS", value_parser = BoolishValueParser::new())]
+    pub cross_namespace_splits: bool,
+}
+
+impl RuleArgs {
+    pub fn options(&self, site: Site) -> Options {
+        let dialects = loadline_dialects::Options {
+            default_dialect: loadline_dialects::DIALECTS
+                .iter()
+                .copied()
+                .find(|dialect| dialect.name == self.default_dialect),
+            managed_prefix: self.managed_prefix.clone(),
+            managed_udp: self.managed_udp,
+        };
+        Options {
+            strict: self.strict,
+            region: self.region.clone(),
+            namespace: self.namespace.clone(),
+            cross_namespace_splits: self.cross_namespace_splits,
+            dialects,
+            ..Options::new(site)
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "ACME")]
+pub struct AcmeArgs {
+    /// Order certificates from this directory, such as https://acme-v02.api.letsencrypt.org/directory
+    #[arg(long, env = "LOADLINE_ACME_DIRECTORY", value_name = "URL")]
+    pub acme_directory: Option<String>,
+    /// Accept the terms of service of that directory's CA
+    #[arg(long, env = "LOADLINE_ACME_ACCEPT_TERMS", value_parser = BoolishValueParser::new())]
+    pub acme_accept_terms: bool,
+    /// Given to the CA when the account is made
+    #[arg(long, env = "LOADLINE_ACME_EMAIL", value_name = "ADDRESS")]
+    pub acme_email: Option<String>,
+    /// For a private directory: the root that vouches for its URL, as PEM
+    #[arg(long, env = "LOADLINE_ACME_CA", value_name = "FILE")]
+    pub acme_ca: Option<PathBuf>,
+    /// The pause after a first failure; each further one is four times as long, up to an hour
+    #[arg(long, env = "LOADLINE_ACME_RETRY", value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u16).range(1..=3600))]
+    pub acme_retry: u16,
 }
 
 #[derive(Debug, Args)]
@@ -120,11 +190,10 @@ pub struct CheckArgs {
     /// Take every name and ID from the inventory as known
     #[arg(long)]
     pub assume_ids: bool,
-    /// Reject what would warn
-    #[arg(long)]
-    pub strict: bool,
     #[arg(long, short, default_value = "text")]
     pub output: Format,
+    #[command(flatten)]
+    pub rules: RuleArgs,
 }
 
 #[derive(Debug, Args)]
@@ -159,7 +228,10 @@ pub struct CleanupArgs {
     /// Uninstall from the cluster: stop every machine, and remove the ledger and all finalizers and status
     #[arg(long)]
     pub kube: bool,
-    /// Holds Loadline's Leases and Secret
+    /// As `run` was given it
+    #[arg(long, env = "LOADLINE_OWN_SECRETS_ONLY", value_parser = BoolishValueParser::new())]
+    pub own_secrets_only: bool,
+    /// Holds Loadline's own objects
     #[arg(long, env = "LOADLINE_NAMESPACE", default_value = DEFAULT_NAMESPACE)]
     pub namespace: String,
     /// A cluster's last plan is removed from here; a folder's ledger stays
@@ -194,6 +266,11 @@ fn dialect(name: &str) -> Result<&'static loadline_dialects::Dialect, String> {
     with_class()
         .find(|dialect| dialect.name == name)
         .ok_or_else(|| format!("the dialects with a class are {}", names()))
+}
+
+fn key_prefix(text: &str) -> Result<String, String> {
+    let is_apart = text.contains('/') && !text.starts_with("loadline.io/");
+    is_apart.then(|| text.into()).ok_or_else(|| "write the keys up to their names, as in example.com/lb-".into())
 }
 
 fn peer_address(text: &str) -> Result<SocketAddr, String> {

@@ -1,6 +1,7 @@
 //! The `loadline` command: wiring, and no decisions.
 #![forbid(unsafe_code)]
 
+mod acme;
 mod admin;
 mod cli;
 mod commands;

@@ -17,6 +17,10 @@ impl Moment {
         Self(time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000)
     }
 
+    pub(crate) fn nanos(self) -> u64 {
+        self.0.saturating_mul(1_000_000)
+    }
+
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }

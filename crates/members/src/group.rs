@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use loadline_model::{GroupPlan, Policy, Scheduler, Standing, hash_ip, hash_socket, mix};
+use loadline_model::{GroupPlan, ObjectRef, Policy, Scheduler, Standing, hash_ip, hash_socket, mix};
 
 use crate::affinity::Affinity;
 use crate::clock::Moment;
@@ -10,6 +10,7 @@ use crate::health::Health;
 use crate::member::{InUse, Member};
 use crate::probe::Prober;
 use crate::scheduler::{Rotation, by_hash, by_load};
+use crate::transport::Connector;
 
 /// A connection or a UDP flow, as the client sees it.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +39,9 @@ struct Tier {
 
 #[derive(Debug)]
 pub struct Group {
+    pub service: ObjectRef,
     pub policy: Policy,
+    pub connector: Arc<Connector>,
     /// Sorted by address.
     slots: Vec<Slot>,
     /// Removed members that may still have connections. One that returns keeps them.
@@ -53,12 +56,14 @@ impl Group {
     pub fn new(plan: &GroupPlan, previous: Option<&Self>, prober: &Prober, now: Moment) -> Self {
         let mut former: HashMap<SocketAddr, &Arc<Member>> =
             previous.into_iter().flat_map(Self::members).map(|member| (member.address, member)).collect();
+        let kept = previous.map(|previous| &previous.connector).filter(|connector| connector.is_for(&plan.transport));
+        let connector = kept.map_or_else(|| Arc::new(Connector::new(&plan.transport)), Arc::clone);
         let mut slots = Vec::with_capacity(plan.members.len());
         for planned in &plan.members {
             let member =
                 former.remove(&planned.address).map_or_else(|| Arc::new(Member::new(planned.address)), Arc::clone);
             member.cut_off.set(Moment::NEVER);
-            prober.watch(&member, &plan.policy);
+            prober.watch(&member, &plan.policy, &connector);
             let (weight, standing, node) = (planned.weight, planned.standing, planned.node.clone());
             slots.push(Slot { member, weight, standing, node, hash: hash_socket(planned.address) });
         }
@@ -68,7 +73,9 @@ impl Group {
         let best_standing = slots.iter().filter(|slot| slot.weight > 0).map(|slot| slot.standing).min();
         let kept_affinity = previous.and_then(|previous| previous.affinity.clone());
         Self {
+            service: plan.service.clone(),
             policy: plan.policy.clone(),
+            connector,
             draining: former.into_values().filter(|member| member.open() > 0).cloned().collect(),
             best_standing: best_standing.unwrap_or(Standing::Ready),
             rotation: Rotation::new(slots.iter().map(|slot| slot.weight), previous.map(|previous| &previous.rotation)),

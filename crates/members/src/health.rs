@@ -3,11 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use loadline_model::Probe;
+use loadline_model::{PassiveAction, Probe};
 
 /// A member that has never passed is asked again after this, then ever less often. A pod that is a moment late
 /// must not wait out a whole interval.
 const FIRST_RETRY: Duration = Duration::from_millis(100);
+const WHILE_DOUBTED: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -35,11 +36,13 @@ pub(crate) struct Tracker {
     has_passed: bool,
     /// Results in a row that speak against the present health; before the first pass, the failures so far.
     streak: u32,
+    /// Real traffic has cast doubt on it, so it is probed often until a result confirms its health.
+    is_doubted: bool,
 }
 
 impl Tracker {
     pub fn new(health: Health) -> Self {
-        Self { health, has_passed: health == Health::Up, streak: 0 }
+        Self { health, has_passed: health == Health::Up, streak: 0, is_doubted: false }
     }
 
     pub fn health(&self) -> Health {
@@ -54,9 +57,10 @@ impl Tracker {
                 health: target,
                 has_passed: passed,
                 streak: if passed { 0 } else { self.streak.saturating_add(1) },
+                is_doubted: false,
             };
         } else if self.health == target {
-            self.streak = 0;
+            (self.streak, self.is_doubted) = (0, false);
         } else if self.streak + 1 >= threshold {
             (self.health, self.streak) = (target, 0);
         } else {
@@ -64,9 +68,21 @@ impl Tracker {
         }
     }
 
+    /// Real traffic has failed too often in a row.
+    pub fn doubt(&mut self, action: PassiveAction, probe: &Probe) {
+        let is_on_the_brink = self.health == Health::Down || self.streak + 1 >= probe.unhealthy_threshold;
+        match action {
+            PassiveAction::ProbeSooner => {}
+            PassiveAction::FailProbe => self.record(false, probe),
+            PassiveAction::SuddenDeath if !is_on_the_brink => self.streak = probe.unhealthy_threshold - 1,
+            PassiveAction::SuddenDeath | PassiveAction::MarkDown => (self.health, self.streak) = (Health::Down, 0),
+        }
+        self.is_doubted = true;
+    }
+
     /// How long after the start of the last probe the next is due.
     pub fn pause(&self, probe: &Probe) -> Duration {
-        let interval = probe.interval.into();
+        let interval = if self.is_doubted { WHILE_DOUBTED } else { probe.interval.into() };
         if self.has_passed {
             interval
         } else {
@@ -84,17 +100,24 @@ mod tests {
     const PROBE: Probe = Probe {
         check: Check::Tcp,
         port: None,
+        asks_the_node: false,
         interval: Seconds(10),
         timeout: Seconds(1),
         healthy_threshold: 2,
         unhealthy_threshold: 3,
     };
 
-    /// `+` passes and `-` fails; gives `U` or `D` after each.
+    /// `+` passes, `-` fails, and `m`, `f`, `s` and `p` are the passive actions; gives `U` or `D` after each.
     fn run(results: &str) -> String {
         let mut tracker = Tracker::new(Health::Unprobed);
         let step = |result| {
-            tracker.record(result == '+', &PROBE);
+            match result {
+                'm' => tracker.doubt(PassiveAction::MarkDown, &PROBE),
+                'f' => tracker.doubt(PassiveAction::FailProbe, &PROBE),
+                's' => tracker.doubt(PassiveAction::SuddenDeath, &PROBE),
+                'p' => tracker.doubt(PassiveAction::ProbeSooner, &PROBE),
+                _ => tracker.record(result == '+', &PROBE),
+            }
             if tracker.health() == Health::Up { 'U' } else { 'D' }
         };
         results.chars().map(step).collect()
@@ -109,6 +132,14 @@ mod tests {
     #[test]
     fn thresholds_count_results_in_a_row() {
         assert_eq!(run("+--+---+-++"), "UUUUUUDDDDU");
+    }
+
+    #[test]
+    fn each_passive_action_does_what_haproxys_does() {
+        assert_eq!(run("+m++"), "UDDU");
+        assert_eq!(run("+ff+fff"), "UUUUUUD");
+        assert_eq!([run("+s-"), run("+ss"), run("+s+-")], ["UUD", "UUD", "UUUU"]);
+        assert_eq!(run("+ppppp"), "UUUUUU");
     }
 
     #[test]

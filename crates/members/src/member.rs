@@ -57,10 +57,19 @@ impl Member {
         self.cut_off.get() <= now
     }
 
-    /// Real traffic could not reach it.
+    /// Real traffic could not reach it. Where passive checks are on, they alone judge that.
     pub fn report_failure(&self, now: Moment) {
-        self.failed_at.set(now);
         self.failures.fetch_add(1, Relaxed);
+        if !self.monitor.load().as_ref().is_some_and(|monitor| monitor.observe(false)) {
+            self.failed_at.set(now);
+        }
+    }
+
+    /// It was reached, and did or didn't answer as it should.
+    pub fn report_answer(&self, is_good: bool) {
+        if let Some(monitor) = &*self.monitor.load() {
+            monitor.observe(is_good);
+        }
     }
 
     pub(crate) fn is_shunned(&self, now: Moment) -> bool {

@@ -77,8 +77,13 @@ impl Rotation {
 
     /// The index of the next weight; `None` if all are 0.
     pub fn next_index(&self) -> Option<usize> {
+        self.index_at(self.take_turn())
+    }
+
+    /// The index that a given turn falls on.
+    pub fn index_at(&self, turn: u64) -> Option<usize> {
         let round = self.ends.last().copied().filter(|round| *round > 0)?;
-        let position = (u128::from(self.take_turn()) * u128::from(self.stride) % u128::from(round)) as u64;
+        let position = (u128::from(turn) * u128::from(self.stride) % u128::from(round)) as u64;
         Some(self.ends.partition_point(|end| *end <= position))
     }
 

@@ -3,7 +3,10 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AddressPool, BalancerId, EndpointSlice, Ledger, Node, ObjectRef, Record, SecurityGroup, Service};
+use crate::{
+    AddressPool, BalancerId, EndpointSlice, Kept, Ledger, Node, ObjectRef, Plan, Record, SecurityGroup, Service,
+    TlsSecret,
+};
 
 /// Everything that a decision may depend on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,7 +16,13 @@ pub struct Inputs {
     pub nodes: BTreeMap<String, Node>,
     pub pools: BTreeMap<String, AddressPool>,
     pub security_groups: BTreeMap<String, SecurityGroup>,
+    pub plans: BTreeMap<String, Plan>,
+    pub secrets: BTreeMap<ObjectRef, TlsSecret>,
     pub ledger: Ledger,
+    /// What belongs to the ledger but holds a private key, by name.
+    pub vault: BTreeMap<String, Kept>,
+    /// Seconds since 1970, as coarse as the expiry of certificates allows.
+    pub now: i64,
     /// What the machines observe. An address that is missing here has not been judged yet.
     pub serving: BTreeMap<IpAddr, Serving>,
 }
@@ -33,6 +42,9 @@ pub enum Change {
     Node(String, Option<Node>),
     Pool(String, Option<AddressPool>),
     SecurityGroup(String, Option<SecurityGroup>),
+    Plan(String, Option<Plan>),
+    Secret(ObjectRef, Option<TlsSecret>),
+    Kept(String, Option<Kept>),
     Record(BalancerId, Option<Box<Record>>),
     Claim(IpAddr, Option<BalancerId>),
     Serving(IpAddr, Option<Serving>),
@@ -47,6 +59,9 @@ impl Change {
             Self::Node(key, _) => Self::Node(key.clone(), None),
             Self::Pool(key, _) => Self::Pool(key.clone(), None),
             Self::SecurityGroup(key, _) => Self::SecurityGroup(key.clone(), None),
+            Self::Plan(key, _) => Self::Plan(key.clone(), None),
+            Self::Secret(key, _) => Self::Secret(key.clone(), None),
+            Self::Kept(key, _) => Self::Kept(key.clone(), None),
             Self::Record(key, _) => Self::Record(key.clone(), None),
             Self::Claim(key, _) => Self::Claim(*key, None),
             Self::Serving(key, _) => Self::Serving(*key, None),

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Family, Policy, Protocol, Scope, Seconds};
+use crate::{CertificateSource, Child, Family, Matcher, ObjectRef, Policy, Protocol, Rule, Scope, Seconds};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -16,6 +16,25 @@ pub struct Intent {
     pub access: Access,
     /// Sorted by port, then protocol.
     pub listeners: Vec<Listener>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Stated<String>>,
+    /// Takes what no rule does, on every listener, instead of the Service's own endpoints.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split: Option<Stated<Vec<Child>>>,
+}
+
+impl Intent {
+    /// Those of every listener and rule.
+    pub fn certificates(&self) -> impl Iterator<Item = &Stated<CertificateSource>> {
+        self.listeners.iter().flat_map(Listener::all_certificates)
+    }
+
+    /// The Secrets that must not be deleted while this is in force.
+    pub fn secrets(&self) -> impl Iterator<Item = &ObjectRef> {
+        let authorities =
+            self.listeners.iter().filter_map(|listener| listener.http.as_ref()?.reencrypt.as_ref()?.ca.as_ref());
+        self.certificates().chain(authorities).filter_map(|source| source.value.secret())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +54,9 @@ pub struct AddressWish {
     pub family: Family,
     pub fixed: Option<Stated<IpAddr>>,
     pub required: bool,
+    /// The fixed address must be one that the operator has reserved.
+    #[serde(default)]
+    pub reserved: bool,
 }
 
 /// A value with the key that gave it, for diagnostics that only the planner can raise.
@@ -44,13 +66,18 @@ pub struct Stated<T> {
     pub value: T,
 }
 
-/// A client must pass each part that is present.
+/// A client must be in the Service's own ranges, and be let in by one of the networks or security groups. A part
+/// that is absent lets anyone pass.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Access {
     pub source_ranges: Option<Vec<IpNet>>,
-    /// A client passes if any of them lets it in.
     pub security_groups: Option<Stated<Vec<String>>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub networks: Option<Stated<Vec<IpNet>>>,
+    /// A security group that doesn't exist counts as not named, where otherwise it would let nobody in.
+    #[serde(default)]
+    pub skips_unknown_groups: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +90,53 @@ pub struct Listener {
     pub idle_timeout: Seconds,
     pub members: MemberKind,
     pub policy: Policy,
+    /// `None` forwards bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub http: Option<Http>,
+    /// With any, it terminates TLS. The first is for clients that name no other.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub certificates: Vec<Stated<CertificateSource>>,
+    /// The first that matches wins. Those that the listener can't apply are kept, and passed over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<Rule>,
+}
+
+impl Listener {
+    pub fn terminates_tls(&self) -> bool {
+        !self.certificates.is_empty()
+    }
+
+    /// Its own, then its rules'.
+    pub fn all_certificates(&self) -> impl Iterator<Item = &Stated<CertificateSource>> {
+        let of_rules = self.rules.iter().filter(|_| self.terminates_tls()).filter_map(|rule| rule.certificate.as_ref());
+        self.certificates.iter().chain(of_rules)
+    }
+
+    pub fn can_apply(&self, rule: &Rule) -> bool {
+        match rule.matcher {
+            Matcher::Sni(_) => self.terminates_tls() || self.http.is_none(),
+            Matcher::Host(_) | Matcher::Path(_) => self.http.is_some(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Http {
+    /// How long a member may be silent while it is expected to read or write.
+    pub server_timeout: Seconds,
+    /// Sends clients to HTTPS on this port.
+    pub redirect: Option<u16>,
+    pub reencrypt: Option<Reencrypt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reencrypt {
+    /// With none, a member's certificate is not verified.
+    pub ca: Option<Stated<CertificateSource>>,
+    /// To send as SNI and to verify, instead of the member's address.
+    pub name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

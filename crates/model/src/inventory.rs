@@ -147,6 +147,25 @@ impl AllowRule {
     }
 }
 
+/// A named set of limits, for each balancer that has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    pub grant: Grant,
+    pub enabled: bool,
+    /// Empty means every region.
+    pub regions: Vec<String>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    /// In each direction.
+    pub bytes_a_second: Option<u64>,
+    /// Open connections and flows, over all listeners.
+    pub connections: Option<u64>,
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 use std::net::IpAddr;
 
-use crate::{Diagnostic, ObjectRef, Record, ServiceStatus};
+use crate::{Diagnostic, Kept, ObjectRef, Record, ServiceStatus};
 
 /// The writes that bring one Service and its balancer in step.
 ///
@@ -19,6 +19,8 @@ pub enum Write {
     Finalizers(Vec<String>),
     /// Fails if the address has any claim.
     Claim(IpAddr),
+    /// Puts an entry into the vault, or with `None` takes it out.
+    Keep(String, Option<Kept>),
     Record(Box<Record>),
     Status(ServiceStatus),
     DeleteRecord,

@@ -3,7 +3,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Announce, BalancerId, Change, Intent, ObjectRef, Scope};
+use crate::{Announce, BalancerId, Change, Intent, Limits, ObjectRef, Scope};
 
 /// The version of the ledger's stored form, in a folder and in a cluster.
 pub const LEDGER_FORMAT: u32 = 1;
@@ -44,6 +44,9 @@ pub struct Record {
     pub service: ObjectRef,
     pub addresses: Vec<Assigned>,
     pub intent: Intent,
+    /// Its plan's, so that they outlast the plan.
+    #[serde(default)]
+    pub limits: Limits,
 }
 
 /// An address with what it needs of its pool, so that it is still served if the pool goes.

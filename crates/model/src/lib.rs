@@ -4,6 +4,7 @@
 //! [`NodePlan`] for each machine.
 #![forbid(unsafe_code)]
 
+mod certificate;
 mod diagnostic;
 mod hash;
 mod inputs;
@@ -15,8 +16,10 @@ mod names;
 mod net;
 mod plan;
 mod policy;
+mod routing;
 mod service;
 
+pub use certificate::*;
 pub use diagnostic::*;
 pub use hash::*;
 pub use inputs::*;
@@ -28,4 +31,5 @@ pub use names::*;
 pub use net::*;
 pub use plan::*;
 pub use policy::*;
+pub use routing::*;
 pub use service::*;

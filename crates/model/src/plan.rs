@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Assigned, BalancerId, Diagnostic, ObjectRef, Policy, Protocol, Seconds};
+use crate::{
+    Assigned, BalancerId, Certificate, Challenge, Diagnostic, Limits, Matcher, ObjectRef, Policy, Protocol, Seconds,
+};
 
 pub type NodePlan = BTreeMap<BalancerId, BalancerPlan>;
 
@@ -19,6 +22,9 @@ pub struct BalancerPlan {
     pub service: ObjectRef,
     pub addresses: Vec<AddressPlan>,
     pub listeners: Vec<ListenerPlan>,
+    pub limits: Limits,
+    /// The security groups in force. The balancer's own networks show as one.
+    pub access_groups: Vec<String>,
     /// Members that were left out, and why.
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -35,7 +41,38 @@ pub struct ListenerPlan {
     pub socket: ListenerKey,
     pub allow: Allow,
     pub idle_timeout: Seconds,
-    pub group: GroupPlan,
+    /// `None` forwards bytes.
+    pub http: Option<HttpPlan>,
+    /// With any, it terminates TLS.
+    pub certificates: Vec<CertificatePlan>,
+    /// The ACME challenges to answer, even to clients that `allow` bars.
+    pub challenges: Vec<Challenge>,
+    pub groups: Vec<GroupPlan>,
+    /// The last has no matcher.
+    pub routes: Vec<RoutePlan>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HttpPlan {
+    pub server_timeout: Seconds,
+    pub redirect: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CertificatePlan {
+    /// A name to serve it for, besides those that it holds.
+    pub name: Option<String>,
+    /// While there is none, handshakes that would get it fail.
+    pub certificate: Option<Arc<Certificate>>,
+    /// Where it comes from, in words.
+    pub source: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RoutePlan {
+    pub matcher: Option<Matcher>,
+    /// Each is an index of the listener's groups, and its weight.
+    pub shares: Vec<(usize, u32)>,
 }
 
 /// A listener's identity. It has one owner.
@@ -75,6 +112,11 @@ impl Allow {
         }
     }
 
+    /// Whether it admits everyone that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.clone().and(other.clone()) == *other
+    }
+
     /// Admits the clients that both admit.
     pub fn and(self, other: Self) -> Self {
         match (self, other) {
@@ -92,9 +134,26 @@ impl Allow {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupPlan {
+    /// Whose endpoints these are, which is the group's identity within its listener.
+    pub service: ObjectRef,
     pub policy: Policy,
+    pub transport: Transport,
     /// Sorted by address.
     pub members: Vec<MemberPlan>,
+}
+
+/// How HTTP reaches a group's members.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Transport {
+    pub http2: bool,
+    pub tls: Option<MemberTls>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct MemberTls {
+    /// PEM. `None` verifies nothing, and an empty one trusts nobody.
+    pub ca: Option<Arc<str>>,
+    pub name: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

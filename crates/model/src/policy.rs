@@ -20,6 +20,30 @@ pub struct Policy {
     pub drain_timeout: Seconds,
     pub proxy_protocol: Option<ProxyProtocol>,
     pub probe: Option<Probe>,
+    /// Acts through the probe, so there is always one with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passive: Option<Passive>,
+}
+
+/// Judging members by real traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Passive {
+    /// Errors in a row.
+    pub error_limit: u32,
+    pub action: PassiveAction,
+}
+
+/// Each also has the member probed at once, and then every second until its health has settled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PassiveAction {
+    MarkDown,
+    /// Counts as one failed probe.
+    FailProbe,
+    /// Leaves it one failure from down, or takes it down if it was there already.
+    SuddenDeath,
+    ProbeSooner,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +80,9 @@ pub struct Probe {
     pub check: Check,
     /// `None` probes the port that takes the traffic.
     pub port: Option<u16>,
+    /// It asks kube-proxy whether the node has a pod, so `port` is each Service's own `healthCheckNodePort`.
+    #[serde(default)]
+    pub asks_the_node: bool,
     pub interval: Seconds,
     pub timeout: Seconds,
     pub healthy_threshold: u32,
@@ -65,6 +92,8 @@ pub struct Probe {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Check {
+    /// Sends nothing. A member that real traffic took down is tried again after one interval.
+    Trial,
     Tcp,
     Http(HttpCheck),
     /// With nothing to expect, silence passes and only an ICMP error fails.
@@ -83,4 +112,9 @@ pub struct HttpCheck {
     pub statuses: Vec<RangeInclusive<u16>>,
     /// Text that the start of the body must contain.
     pub body: Option<String>,
+    #[serde(default)]
+    pub body_is_pattern: bool,
+    /// The body must not contain it.
+    #[serde(default)]
+    pub body_is_barred: bool,
 }

@@ -52,6 +52,12 @@ pub struct ServicePort {
     pub protocol: Protocol,
     pub port: u16,
     pub node_port: Option<u16>,
+    /// If it is a number.
+    #[serde(default)]
+    pub target_port: Option<u16>,
+    /// Its `appProtocol` says that the pods speak HTTP/2.
+    #[serde(default)]
+    pub http2: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

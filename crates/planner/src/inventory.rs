@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use loadline_model::{AddressPool, AddressRange, Announce, Grant, Scope, SecurityGroup};
+use loadline_model::{AddressPool, AddressRange, Announce, Grant, Limits, Plan, Scope, SecurityGroup};
 
 pub(crate) trait Entry {
     fn grant(&self) -> &Grant;
@@ -19,6 +19,20 @@ impl Entry for SecurityGroup {
     fn grant(&self) -> &Grant {
         &self.grant
     }
+}
+
+impl Entry for Plan {
+    fn grant(&self) -> &Grant {
+        &self.grant
+    }
+}
+
+/// It exists unless the operator redefines it.
+pub(crate) const STANDARD_PLAN: &str = "std-1g";
+
+pub(crate) fn standard_plan() -> Plan {
+    let limits = Limits { bytes_a_second: Some(1_000_000_000 / 8), connections: Some(100_000) };
+    Plan { grant: Grant::default(), enabled: true, regions: Vec::new(), limits }
 }
 
 /// The entry with this name, else the first with this ID. One that the namespace may not use looks like none, so

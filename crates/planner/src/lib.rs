@@ -4,15 +4,19 @@
 //! machine must do. The [`Planner`] knows which of them each change of input affects.
 #![forbid(unsafe_code)]
 
+mod acme;
 mod admit;
+mod children;
 mod inventory;
 mod links;
+mod need;
 mod options;
 mod planner;
 mod queue;
 mod resolve;
 mod world;
 
+pub use acme::{WantedOrder, wanted_orders};
 pub use admit::Judgement;
-pub use options::{Classless, Options, Site};
+pub use options::{Acme, Classless, Options, Site};
 pub use planner::{Planner, Settled, effect};

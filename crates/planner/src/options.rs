@@ -12,6 +12,12 @@ pub struct Options {
     /// Takes every name from the inventory as known. Only for judging, never for serving.
     pub assume_ids: bool,
     pub ignore_exclude_label: bool,
+    pub region: Option<String>,
+    /// The operator's, whose Secrets can be shared with the others.
+    pub namespace: String,
+    pub cross_namespace_splits: bool,
+    pub acme: Acme,
+    pub dialects: loadline_dialects::Options,
 }
 
 impl Options {
@@ -24,6 +30,11 @@ impl Options {
             strict: false,
             assume_ids: false,
             ignore_exclude_label: false,
+            region: None,
+            namespace: String::new(),
+            cross_namespace_splits: false,
+            acme: Acme::Off,
+            dialects: loadline_dialects::Options::default(),
         }
     }
 }
@@ -42,4 +53,12 @@ pub enum Classless {
     Unserved,
     All,
     None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acme {
+    Off,
+    Public,
+    /// The operator's own CA, which may reach private addresses.
+    Private,
 }

@@ -2,14 +2,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use loadline_model::{
-    BalancerId, BalancerPlan, Change, Event, Inputs, Job, ObjectRef, PlanChanges, Record, Service, Write,
+    BalancerId, BalancerPlan, Change, Event, Inputs, Job, Kept, ObjectRef, PlanChanges, Record, Service, TlsSecret,
+    Write,
 };
 
 use crate::admit::{Judgement, admit};
 use crate::links::Links;
+use crate::need::Need;
 use crate::options::Options;
 use crate::queue::Queue;
-use crate::resolve::{Need, resolve};
+use crate::resolve::resolve;
 use crate::world::{Hold, World};
 
 /// Holds the inputs, and tracks which decisions are stale.
@@ -30,11 +32,19 @@ pub struct Planner {
     has_taken: bool,
     /// From each balancer to what its plan was made of.
     needs: Links<BalancerId, Need>,
+    /// The same for each Service's admission.
+    admission_needs: Links<ObjectRef, Need>,
+    /// From each balancer to the Secrets in its record.
+    secret_users: Links<BalancerId, ObjectRef>,
+    /// Secrets whose finalizer may not match their use.
+    unsettled_secrets: BTreeSet<ObjectRef>,
 }
 
 #[derive(Debug, Default)]
 pub struct Settled {
     pub wrote_ledger: bool,
+    /// The entries of the vault that were written, as they were before.
+    pub vault_before: BTreeMap<String, Option<Kept>>,
     pub events: Vec<(ObjectRef, Event)>,
 }
 
@@ -48,6 +58,9 @@ impl Planner {
             waiting: BTreeSet::new(),
             has_taken: false,
             needs: Links::default(),
+            admission_needs: Links::default(),
+            secret_users: Links::default(),
+            unsettled_secrets: BTreeSet::new(),
         }
     }
 
@@ -62,7 +75,7 @@ impl Planner {
                 if store(&mut inputs.services, &name, service.map(|service| *service)) {
                     let published = inputs.services.get(&name).map(|service| service.status.addresses().collect());
                     self.hold(Hold::Status(BalancerId::of(&name)), published.unwrap_or_default());
-                    self.resolve_users_of(&Need::Service(name.clone()));
+                    self.wake_users_of(&Need::Service(name.clone()));
                     self.readmit(name);
                 }
             }
@@ -95,6 +108,19 @@ impl Planner {
                     self.resolve_all();
                 }
             }
+            Change::Plan(name, plan) => {
+                if store(&mut inputs.plans, &name, plan) {
+                    self.readmit_all();
+                }
+            }
+            Change::Secret(name, secret) => self.apply_secret(name, secret),
+            Change::Kept(name, kept) => {
+                let owner = if let Some(Kept::Inline { owner, .. }) = &kept { Some(owner.clone()) } else { None };
+                if store(&mut inputs.vault, &name, kept) {
+                    self.world.inline.set(&name, owner).into_iter().for_each(|id| self.reconsider(id));
+                    self.wake_users_of(&Need::Kept(name));
+                }
+            }
             Change::Record(id, record) => self.apply_record(id, record.map(|record| *record)),
             Change::Claim(ip, owner) => self.apply_claim(ip, owner),
             Change::Serving(ip, serving) => {
@@ -105,7 +131,33 @@ impl Planner {
         }
     }
 
+    /// Tells the time, in seconds since 1970. Only the expiry of a certificate depends on it.
+    pub fn set_time(&mut self, now: i64) {
+        let before = std::mem::replace(&mut self.world.inputs.now, now);
+        let mut certificates = self.world.inputs.secrets.values().filter_map(|secret| secret.certificate.as_ref());
+        if certificates.any(|certificate| (certificate.not_after < before) != (certificate.not_after < now)) {
+            self.readmit_all();
+        }
+    }
+
+    fn apply_secret(&mut self, name: ObjectRef, mut secret: Option<TlsSecret>) {
+        let secrets = &mut self.world.inputs.secrets;
+        // A rotation that goes wrong leaves the certificate that worked.
+        if let Some((broken, former)) =
+            secret.as_mut().filter(|secret| secret.certificate.is_none()).zip(secrets.get(&name))
+        {
+            broken.certificate.clone_from(&former.certificate);
+        }
+        if store(secrets, &name, secret) {
+            self.wake_users_of(&Need::Secrets(name.namespace.clone()));
+            self.wake_users_of(&Need::Secret(name.clone()));
+            self.unsettled_secrets.insert(name);
+        }
+    }
+
     fn apply_record(&mut self, id: BalancerId, record: Option<Record>) {
+        let secrets = record.iter().flat_map(|record| record.intent.secrets()).cloned();
+        self.unsettled_secrets.extend(self.secret_users.set(&id, secrets));
         let addresses = record.iter().flat_map(|record| &record.addresses).map(|assigned| assigned.ip).collect();
         if store(&mut self.world.inputs.ledger.balancers, &id, record) {
             self.hold(Hold::Record(id.clone()), addresses);
@@ -162,6 +214,11 @@ impl Planner {
         self.to_resolve.insert(id);
     }
 
+    fn wake_users_of(&mut self, need: &Need) {
+        self.resolve_users_of(need);
+        self.admission_needs.sources(need).cloned().collect::<Vec<_>>().into_iter().for_each(|name| self.readmit(name));
+    }
+
     fn resolve_users_of(&mut self, need: &Need) {
         self.to_resolve.extend(self.needs.sources(need).cloned());
     }
@@ -186,6 +243,7 @@ impl Planner {
     pub fn next_job(&mut self) -> Option<Job> {
         while let Some(name) = self.next_to_admit() {
             let admission = admit(&self.world, &name);
+            self.admission_needs.set(&name, admission.needs);
             if admission.lacks_address {
                 self.waiting.insert(name.clone());
             } else {
@@ -211,12 +269,28 @@ impl Planner {
         self.readmit(service.clone());
     }
 
+    /// The Secrets that lack the finalizer although they are in use (true), or have it although they aren't (false).
+    /// Each is listed until the inputs show it mended.
+    pub fn secrets_to_mark(&mut self) -> Vec<(ObjectRef, bool)> {
+        let is_used = |name: &ObjectRef| self.secret_users.sources(name).next().is_some();
+        // Kubernetes lets nothing be added to an object that is being deleted.
+        let is_wrong = |name: &ObjectRef, secret: &TlsSecret| {
+            secret.protected != is_used(name) && (secret.protected || !secret.deleting)
+        };
+        self.unsettled_secrets
+            .retain(|name| self.world.inputs.secrets.get(name).is_some_and(|secret| is_wrong(name, secret)));
+        self.unsettled_secrets.iter().map(|name| (name.clone(), is_used(name))).collect()
+    }
+
     /// Runs every job against the planner's own inputs, for a caller that has no other copy of them to keep.
     pub fn settle(&mut self) -> Settled {
         let mut settled = Settled::default();
         while let Some(job) = self.next_job() {
             for write in job.writes {
                 settled.wrote_ledger |= !matches!(write, Write::Finalizers(_) | Write::Status(_));
+                if let Write::Keep(name, _) = &write {
+                    settled.vault_before.entry(name.clone()).or_insert_with(|| self.inputs().vault.get(name).cloned());
+                }
                 let service = self.inputs().services.get(&job.service);
                 self.apply(effect(&job.service, service, write));
             }
@@ -259,6 +333,7 @@ pub fn effect(name: &ObjectRef, service: Option<&Service>, write: Write) -> Chan
         Write::Status(status) => edited(&|service| service.status.clone_from(&status)),
         Write::Claim(ip) => Change::Claim(ip, Some(BalancerId::of(name))),
         Write::Release(ip) => Change::Claim(ip, None),
+        Write::Keep(name, kept) => Change::Kept(name, kept),
         Write::Record(record) => Change::Record(BalancerId::of(name), Some(record)),
         Write::DeleteRecord => Change::Record(BalancerId::of(name), None),
     }

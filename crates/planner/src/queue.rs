@@ -52,7 +52,7 @@ fn rank(world: &World, name: &ObjectRef) -> Rank {
     let Some(service) = wanted else { return (Precedence::Leaving, 0) };
     let id = BalancerId::of(name);
     let names_address = || {
-        let intent = loadline_dialects::read(service).intent;
+        let intent = loadline_dialects::read(name, service, None, &world.options.dialects).intent;
         intent.is_some_and(|intent| intent.placement.addresses.iter().any(|wish| wish.fixed.is_some()))
     };
     let precedence =

@@ -16,6 +16,8 @@ pub(crate) struct World {
     pub slices: Links<ObjectRef, ObjectRef>,
     /// From everything that has a hold on an address to that address.
     pub holds: Links<Hold, IpAddr>,
+    /// From each inline certificate of the vault to its balancer.
+    pub inline: Links<String, BalancerId>,
     loopback_pools: BTreeMap<String, AddressPool>,
 }
 
@@ -42,8 +44,8 @@ impl Hold {
 
 impl World {
     pub fn new(options: Options) -> Self {
-        let (slices, holds) = Default::default();
-        Self { options, inputs: Inputs::default(), slices, holds, loopback_pools: loopback_pools() }
+        let (slices, holds, inline) = Default::default();
+        Self { options, inputs: Inputs::default(), slices, holds, inline, loopback_pools: loopback_pools() }
     }
 
     pub fn pools(&self) -> &BTreeMap<String, AddressPool> {

@@ -4,13 +4,17 @@
 //! spreads clients (`SO_REUSEPORT`). Workers share a [`Listener`]'s configuration and counters, and no lock.
 
 mod bind;
+mod http;
 mod listener;
 mod proxy;
+mod routing;
 mod session;
 mod socket;
+mod stream;
 mod tcp;
 mod udp;
 mod worker;
 
 pub use listener::{Config, Counters, Listener};
 pub use proxy::Proxy;
+pub use routing::{Route, Router};

@@ -1,9 +1,12 @@
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-use loadline_members::{Group, Moment, Prober};
-use loadline_model::{Allow, ListenerKey, ListenerPlan, Seconds};
+use loadline_members::{Group, Limiter, Moment, Prober, SharedMoment};
+use loadline_model::{Allow, CertificatePlan, Challenge, HttpPlan, ListenerKey, ListenerPlan, Seconds};
+
+use crate::routing::Router;
 
 /// One address, protocol and port. It lasts as long as its sockets, through any edit.
 #[derive(Debug)]
@@ -11,16 +14,28 @@ pub struct Listener {
     pub key: ListenerKey,
     pub counters: Counters,
     pub(crate) config: ArcSwap<Config>,
+    /// Its balancer's.
+    pub(crate) limiter: Arc<Limiter>,
+    /// When it stopped taking new clients; [`Moment::NEVER`] until then.
+    pub(crate) closed_at: SharedMoment,
+    /// Before this, a further failure is counted and not logged.
+    pub(crate) quiet_until: SharedMoment,
 }
 
 #[derive(Debug)]
 pub struct Config {
     pub allow: Allow,
     pub idle_timeout: Seconds,
-    pub group: Group,
+    pub http: Option<HttpPlan>,
+    pub certificates: Vec<CertificatePlan>,
+    pub router: Router,
+    pub(crate) challenges: Vec<Challenge>,
+    /// `None` despite certificates only if rustls failed, and then no client is served.
+    pub(crate) tls: Option<loadline_tls::Server>,
 }
 
-/// A UDP flow counts as a connection, and each of its refused datagrams as a refusal. Bytes lag by up to a sweep.
+/// A UDP flow counts as a connection, and each of its refused datagrams as a refusal. Bytes and responses lag by
+/// up to a sweep.
 #[derive(Debug, Default)]
 pub struct Counters {
     pub open: AtomicU64,
@@ -28,8 +43,11 @@ pub struct Counters {
     pub refused_by_access: AtomicU64,
     pub refused_for_no_member: AtomicU64,
     pub refused_at_limit: AtomicU64,
+    pub failed_handshakes: AtomicU64,
     pub bytes_from_clients: AtomicU64,
     pub bytes_to_clients: AtomicU64,
+    /// By the first digit of their status, from 1 to 5.
+    pub responses: [AtomicU64; 5],
 }
 
 pub(crate) fn count(counter: &AtomicU64) {
@@ -37,11 +55,14 @@ pub(crate) fn count(counter: &AtomicU64) {
 }
 
 impl Listener {
-    pub fn new(plan: &ListenerPlan, prober: &Prober) -> Self {
+    pub fn new(plan: &ListenerPlan, limiter: &Arc<Limiter>, prober: &Prober) -> Self {
         Self {
             key: plan.socket,
             counters: Counters::default(),
             config: ArcSwap::from_pointee(Config::new(plan, None, prober)),
+            limiter: Arc::clone(limiter),
+            closed_at: SharedMoment::new(Moment::NEVER),
+            quiet_until: SharedMoment::new(Moment::ZERO),
         }
     }
 
@@ -52,7 +73,7 @@ impl Listener {
 
     /// Stops its probes, and gives its connections their time to drain.
     pub fn retire(&self) {
-        self.config().group.close(Moment::now());
+        self.config().router.groups.iter().for_each(|group| group.close(Moment::now()));
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -62,7 +83,38 @@ impl Listener {
 
 impl Config {
     fn new(plan: &ListenerPlan, previous: Option<&Self>, prober: &Prober) -> Self {
-        let group = Group::new(&plan.group, previous.map(|previous| &previous.group), prober, Moment::now());
-        Self { allow: plan.allow.clone(), idle_timeout: plan.idle_timeout, group }
+        let now = Moment::now();
+        let mut former: HashMap<_, _> =
+            previous.iter().flat_map(|previous| &previous.router.groups).map(|group| (&group.service, group)).collect();
+        let groups =
+            plan.groups.iter().map(|group| Group::new(group, former.remove(&group.service), prober, now)).collect();
+        former.values().for_each(|group| group.close(now));
+        Self {
+            allow: plan.allow.clone(),
+            idle_timeout: plan.idle_timeout,
+            http: plan.http,
+            certificates: plan.certificates.clone(),
+            router: Router::new(groups, &plan.routes, previous.map(|previous| &previous.router)),
+            challenges: plan.challenges.clone(),
+            tls: Self::tls(plan, previous),
+        }
+    }
+
+    /// Keys are loaded again only if they have changed.
+    fn tls(plan: &ListenerPlan, previous: Option<&Self>) -> Option<loadline_tls::Server> {
+        let former = previous.and_then(|previous| previous.tls.as_ref());
+        let is_unchanged = previous.is_some_and(|previous| {
+            (&previous.certificates, &previous.challenges, previous.http.is_some())
+                == (&plan.certificates, &plan.challenges, plan.http.is_some())
+        });
+        if is_unchanged || plan.certificates.is_empty() {
+            return former.filter(|_| is_unchanged).cloned();
+        }
+        let server = loadline_tls::Server::new(&plan.certificates, &plan.challenges, plan.http.is_some(), former);
+        server.inspect_err(|error| tracing::error!(listener = %plan.socket, "cannot set up TLS: {error}")).ok()
+    }
+
+    pub(crate) fn terminates_tls(&self) -> bool {
+        !self.certificates.is_empty()
     }
 }

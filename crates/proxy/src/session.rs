@@ -5,12 +5,17 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+use std::time::Duration;
 
-use loadline_members::{InUse, Moment};
+use loadline_members::{Direction, InUse, Moment};
 use slab::Slab;
 use tokio::task::{AbortHandle, spawn_local};
 
 use crate::listener::{Listener, count};
+
+/// For an HTTP connection to say goodbye in, before it is cut.
+const GOODBYE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Sessions {
     open: Rc<RefCell<Slab<Rc<Session>>>>,
@@ -19,8 +24,10 @@ pub(crate) struct Sessions {
 
 pub(crate) struct Session {
     pub listener: Arc<Listener>,
-    /// Set once a member has taken the connection.
+    /// Set once it is a stream of bytes to one member.
     pub member: OnceCell<InUse>,
+    /// Set while it carries HTTP requests.
+    pub requests: RefCell<Option<Rc<Requests>>>,
     task: OnceCell<AbortHandle>,
     last_active: Cell<Moment>,
     // Bytes not yet added to the listener's counters, which other workers share.
@@ -28,9 +35,21 @@ pub(crate) struct Session {
     to_client: Cell<u64>,
 }
 
+/// What the sweep needs to know of an HTTP connection.
+pub(crate) struct Requests {
+    pub in_flight: Cell<u32>,
+    /// Those that wait for a member. The server timeout governs them, so the connection is not idle.
+    pub waiting: Cell<u32>,
+    /// Not yet added to the listener's counters.
+    pub responses: [Cell<u32>; 5],
+    /// The connection is to take no further request, and to close when its last is done.
+    pub must_finish: Cell<bool>,
+    pub task: Waker,
+}
+
 /// Keeps a session in the book.
 pub(crate) struct Entry {
-    session: Rc<Session>,
+    pub session: Rc<Session>,
     book: Rc<RefCell<Slab<Rc<Session>>>>,
     index: usize,
 }
@@ -48,7 +67,8 @@ impl Sessions {
         self.open.borrow().len() >= self.room / 2
     }
 
-    /// Runs `serve` until it returns, or until a sweep finds that its time is up.
+    /// Runs `serve` until it returns, or until a sweep finds that its time is up. The caller has been given one of
+    /// the balancer's connections by its limiter, and this gives it back.
     pub fn start<F>(&self, listener: &Arc<Listener>, serve: impl FnOnce(Entry) -> F) -> Rc<Session>
     where
         F: Future<Output = ()> + 'static,
@@ -58,6 +78,7 @@ impl Sessions {
         let session = Rc::new(Session {
             listener: Arc::clone(listener),
             member: OnceCell::new(),
+            requests: RefCell::new(None),
             task: OnceCell::new(),
             last_active: Cell::new(Moment::now()),
             from_client: Cell::new(0),
@@ -76,22 +97,49 @@ impl Sessions {
 
     pub fn sweep(&self, now: Moment) {
         for (_, session) in self.open.borrow().iter() {
-            session.report_bytes();
-            // Until it has a member, the connect timeout governs it.
-            let Some(member) = session.member.get() else { continue };
-            if member.is_cut_off(now) || session.last_active.get() + session.listener.config.load().idle_timeout <= now
-            {
-                session.end();
+            session.report_counts();
+            let idle_from = session.last_active.get() + session.listener.config.load().idle_timeout;
+            match (session.member.get(), &*session.requests.borrow()) {
+                (Some(member), _) if member.is_cut_off(now) || idle_from <= now => session.end(),
+                (None, Some(requests)) if requests.waiting.get() > 0 && session.listener.closed_at.get() > now => {
+                    session.touch()
+                }
+                (None, Some(requests)) if requests.waiting.get() == 0 && idle_from + GOODBYE <= now => session.end(),
+                (None, Some(requests)) if idle_from <= now || session.listener.closed_at.get() <= now => {
+                    requests.finish()
+                }
+                // One that is still being set up has the timeouts of its handshakes.
+                _ => {}
             }
         }
     }
 }
 
+impl Requests {
+    pub fn finish(&self) {
+        if !self.must_finish.replace(true) {
+            self.task.wake_by_ref();
+        }
+    }
+}
+
 impl Session {
-    pub fn moved(&self, from_client: usize, to_client: usize) {
-        self.from_client.set(self.from_client.get() + from_client as u64);
-        self.to_client.set(self.to_client.get() + to_client as u64);
+    pub fn touch(&self) {
         self.last_active.set(Moment::now());
+    }
+
+    /// Counts bytes, and returns how long the plan's bandwidth makes their mover wait.
+    pub fn charge(&self, direction: Direction, bytes: usize) -> Option<Duration> {
+        self.count(direction, bytes);
+        self.listener.limiter.charge(direction, bytes, Moment::now())
+    }
+
+    pub fn count(&self, direction: Direction, bytes: usize) {
+        let counter = match direction {
+            Direction::FromClient => &self.from_client,
+            Direction::ToClient => &self.to_client,
+        };
+        counter.set(counter.get() + bytes as u64);
     }
 
     /// Its sockets close when the worker next runs its tasks.
@@ -99,14 +147,19 @@ impl Session {
         self.task.get().map(AbortHandle::abort);
     }
 
-    fn report_bytes(&self) {
-        let counters = &self.listener.counters;
-        for (own, shared) in
-            [(&self.from_client, &counters.bytes_from_clients), (&self.to_client, &counters.bytes_to_clients)]
-        {
-            if own.get() > 0 {
-                shared.fetch_add(own.take(), Relaxed);
-            }
+    fn report_counts(&self) {
+        let (counters, requests) = (&self.listener.counters, self.requests.borrow());
+        let bytes = [
+            (self.from_client.take(), &counters.bytes_from_clients),
+            (self.to_client.take(), &counters.bytes_to_clients),
+        ];
+        let responses = requests
+            .iter()
+            .flat_map(|requests| &requests.responses)
+            .map(|own| own.take().into())
+            .zip(&counters.responses);
+        for (own, shared) in bytes.into_iter().chain(responses).filter(|(own, _)| *own > 0) {
+            shared.fetch_add(own, Relaxed);
         }
     }
 }
@@ -121,8 +174,9 @@ impl Deref for Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.report_bytes();
+        self.report_counts();
         self.listener.counters.open.fetch_sub(1, Relaxed);
+        self.listener.limiter.close();
         self.book.borrow_mut().remove(self.index);
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use crate::listener::Listener;
 use crate::session::Sessions;
-use crate::{tcp, udp};
+use crate::{http, tcp, udp};
 
 /// How late an idle or drain timeout may fire. One sweep replaces a timer for each connection.
 const SWEEP: Duration = Duration::from_millis(500);
@@ -36,6 +36,7 @@ pub(crate) struct Worker {
     pub sessions: Sessions,
     pub tcp: RefCell<tcp::Buffers>,
     pub udp: RefCell<udp::Batch>,
+    pub pool: Rc<http::Pool>,
 }
 
 /// `room` is how many connections and flows it may have.
@@ -56,8 +57,13 @@ pub(crate) fn spawn(index: usize, room: usize) -> io::Result<UnboundedSender<Com
 }
 
 async fn run(mut inbox: UnboundedReceiver<Command>, room: usize) {
-    let worker = Rc::new(Worker { sessions: Sessions::new(room), tcp: RefCell::default(), udp: RefCell::default() });
-    let mut listeners: HashMap<ListenerKey, JoinHandle<()>> = HashMap::new();
+    let worker = Rc::new(Worker {
+        sessions: Sessions::new(room),
+        tcp: RefCell::default(),
+        udp: RefCell::default(),
+        pool: Rc::default(),
+    });
+    let mut listeners: HashMap<ListenerKey, (Arc<Listener>, JoinHandle<()>)> = HashMap::new();
     let mut sweep = interval(SWEEP);
     sweep.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -65,15 +71,20 @@ async fn run(mut inbox: UnboundedReceiver<Command>, room: usize) {
             command = inbox.recv() => command,
             _ = sweep.tick() => {
                 worker.sessions.sweep(Moment::now());
+                worker.pool.sweep(Moment::now());
                 continue;
             }
         };
         match command {
             Some(Command::Open(listener, socket)) => {
-                listeners.insert(listener.key, spawn_local(serve(Rc::clone(&worker), listener, socket)));
+                listeners.insert(
+                    listener.key,
+                    (Arc::clone(&listener), spawn_local(serve(Rc::clone(&worker), listener, socket))),
+                );
             }
             Some(Command::Close(keys, _done)) => {
-                for task in keys.iter().filter_map(|key| listeners.remove(key)) {
+                for (listener, task) in keys.iter().filter_map(|key| listeners.remove(key)) {
+                    listener.closed_at.set(Moment::now());
                     task.abort();
                     let _ = task.await;
                 }

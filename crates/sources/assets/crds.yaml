@@ -175,3 +175,55 @@ spec:
               x-kubernetes-preserve-unknown-fields: true
               properties:
                 balancer: {type: string}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: plans.loadline.io
+spec:
+  group: loadline.io
+  scope: Cluster
+  names: {kind: Plan, plural: plans, singular: plan, categories: [loadline]}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Mbit/s, type: integer, jsonPath: .spec.megabitsPerSecond}
+        - {name: Connections, type: integer, jsonPath: .spec.connections}
+        - {name: Enabled, type: boolean, jsonPath: .spec.enabled}
+      schema:
+        openAPIV3Schema:
+          description: A named set of limits, for each balancer that has it.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              properties:
+                megabitsPerSecond:
+                  description: Of payload, in each direction. If absent, there is no limit.
+                  type: integer
+                  format: int32
+                  minimum: 1
+                connections:
+                  description: Open connections and UDP flows. If absent, there is no limit.
+                  type: integer
+                  format: int32
+                  minimum: 1
+                enabled:
+                  description: If false, Services that name it are rejected, and keep what they have.
+                  type: boolean
+                  default: true
+                regions:
+                  description: The only values of --region under which it is offered. If empty, all.
+                  type: array
+                  items: {type: string}
+                ids:
+                  description: Further names that it answers to.
+                  type: array
+                  items: {type: string}
+                namespaces:
+                  description: The only namespaces that may use it. If empty, all may.
+                  type: array
+                  items: {type: string}

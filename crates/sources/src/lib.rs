@@ -5,6 +5,7 @@
 
 pub mod cluster;
 pub mod folder;
+mod kept;
 pub mod manifest;
 mod objects;
 pub mod state;

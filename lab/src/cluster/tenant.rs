@@ -1,4 +1,4 @@
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
@@ -84,6 +84,35 @@ impl Tenant {
         };
         let annotations: serde_json::Map<_, _> = keys.iter().map(key).collect();
         json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": self.namespace, "annotations": annotations}, "spec": spec})
+    }
+
+    /// The same in the managed dialect, with a plan, on these TCP ports.
+    pub fn managed_object(&self, name: &str, keys: &[(&str, &str)], ports: &[u16]) -> Value {
+        let ports: Vec<_> =
+            ports.iter().map(|port| json!({"name": format!("p{port}"), "port": port, "targetPort": 8080})).collect();
+        let mut service = self.service_object(name, &[], json!({"ports": ports}));
+        for (key, value) in [("plan", "std-1g")].iter().chain(keys) {
+            service["metadata"]["annotations"][format!("service.beta.kubernetes.io/managed-loadbalancer-{key}")] =
+                json!(value);
+        }
+        service
+    }
+
+    /// A slice that makes a program on one of the lab's hosts the member of a Service with no selector.
+    pub fn hand_made_slice(&self, service: &str, port_name: &str, member: SocketAddr) {
+        self.apply(json!({
+            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+            "metadata": {"name": service, "labels": {"kubernetes.io/service-name": service}},
+            "ports": [{"name": port_name, "port": member.port()}],
+            "endpoints": [{"addresses": [member.ip()], "conditions": {"ready": true}}],
+        }));
+    }
+
+    /// The first address of a Service, once it is served.
+    #[track_caller]
+    pub fn await_ready(&self, service: &str) -> IpAddr {
+        until("a ready Service", || self.condition(service, "loadline.io/Ready"), |ready| ready["status"] == "True");
+        self.addresses(service)[0].ip()
     }
 
     /// Creates the Service `web`, and returns its addresses once each answers.

@@ -2,6 +2,7 @@ use loadline_lab::client::{UdpClient, spread, tally};
 use loadline_lab::cluster::{
     NAMESPACE, NODES, Tenant, get, helm_install, holder, kubectl, on, responders, routes, try_on,
 };
+use loadline_lab::pki::Authority;
 use loadline_lab::wait::{until, until_equal};
 use serde_json::json;
 
@@ -39,11 +40,21 @@ fn uninstalling_leaves_no_address_route_finalizer_or_state_behind() {
     let tenant = Tenant::arrive();
     tenant.pods(&[("a", "node1")]);
     let addresses = tenant.expose(&[], json!({"ipFamilyPolicy": "RequireDualStack"}));
+    let identity = Authority::default().issue("shop.test");
+    let [chain, key] = identity.base64();
+    tenant.apply(identity.secret("shop", ""));
+    tenant.apply(tenant.service_object(
+        "secure",
+        &[("tls", "true"), ("certificates", "shop"), ("certificate-pem", &chain), ("key-pem", &key)],
+        json!({}),
+    ));
+    until_equal(|| tenant.get("secret shop")["metadata"]["finalizers"][0].clone(), "loadline.io/in-use");
     assert!(NODES.iter().all(|node| routes(node).contains(&addresses[0].ip().to_string())));
 
     on("control", &format!("helm uninstall loadline --namespace {NAMESPACE} --wait --timeout 2m"));
     let service = tenant.get("service web");
     assert_eq!((&service["status"], &service["metadata"]["finalizers"]), (&json!({"loadBalancer": {}}), &json!(null)));
+    assert!(tenant.get("secret shop")["metadata"]["finalizers"].is_null());
     assert_eq!(kubectl("get balancers,addressclaims,addresspools -o name"), "");
     assert_eq!(kubectl(&format!("-n {NAMESPACE} get leases,secrets -o name")), "");
     for node in NODES {

@@ -1,6 +1,8 @@
 //! Loadline, installed by its chart on a real cluster with real kubelets. `lab/run` starts both.
 
+mod acme;
 mod control;
 mod failover;
+mod http;
 mod install;
 mod upstream;

@@ -7,15 +7,17 @@ use crate::settings::Settings;
 const RANGES_FIELD: &str = "spec.loadBalancerSourceRanges";
 const RANGES_KEY: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 
-pub(super) fn access(service: &Service, settings: &mut Settings) -> Access {
+pub(super) fn access(service: &Service, settings: &mut Settings<'_>) -> Access {
     Access {
         source_ranges: source_ranges(service, settings),
         security_groups: settings.stated(Setting::SecurityGroups, None),
+        networks: settings.stated(Setting::SourceRanges, None),
+        skips_unknown_groups: settings.get(Setting::SkipsUnknownGroups, None) == Some(true),
     }
 }
 
 /// Kubernetes' rule: the field wins over the annotation, and one bad entry fails the list.
-fn source_ranges(service: &Service, settings: &mut Settings) -> Option<Vec<IpNet>> {
+fn source_ranges(service: &Service, settings: &mut Settings<'_>) -> Option<Vec<IpNet>> {
     let annotation = service.annotations.get(RANGES_KEY).filter(|text| !text.trim().is_empty());
     let (key, entries): (&str, Vec<&str>) = if service.source_ranges.is_empty() {
         (RANGES_KEY, annotation?.split(',').collect())

@@ -1,6 +1,8 @@
-use loadline_model::{Diagnostic, Listener, MemberKind, Policy, Protocol, Seconds, Service, ServicePort, Stated};
+use loadline_model::{
+    Diagnostic, Http, Listener, MemberKind, ObjectRef, Policy, Protocol, Seconds, Service, ServicePort, Stated,
+};
 
-use super::probe::probe;
+use super::{probe, tls};
 use crate::grammar::Mode;
 use crate::row::Setting;
 use crate::settings::Settings;
@@ -8,65 +10,113 @@ use crate::settings::Settings;
 /// Each port costs a socket for each address and worker.
 const MOST_PORTS: usize = 1024;
 
-pub(super) fn listeners(service: &Service, settings: &mut Settings) -> Option<Vec<Listener>> {
+pub(super) fn listeners(name: &ObjectRef, service: &Service, settings: &mut Settings<'_>) -> Option<Vec<Listener>> {
     if !(1..=MOST_PORTS).contains(&service.ports.len()) {
         let message = format!("spec.ports has {} ports, but must have 1 to {MOST_PORTS}", service.ports.len());
         settings.report(Diagnostic::error("invalid_ports", "spec.ports", message));
         return None;
     }
-    let built: Vec<_> =
-        (0..).zip(&service.ports).map(|(index, port)| listener(service, index, port, settings)).collect();
+    let mut built = Vec::new();
+    for (index, port) in service.ports.iter().enumerate() {
+        let field = format!("spec.ports[{index}].protocol");
+        match (port.protocol, settings.stated::<bool>(Setting::SkipsUdp, None)) {
+            (Protocol::Sctp, _) => {
+                let message = format!(
+                    "port {} is SCTP, which Loadline does not forward; remove it, or use TCP or UDP",
+                    port.port
+                );
+                settings.report(Diagnostic::error("unsupported_protocol", &field, message));
+            }
+            (Protocol::Udp, Some(Stated { key: switch, .. })) => {
+                let message = format!(
+                    "UDP port {} is skipped, as this dialect has it; the operator can serve it with {switch}",
+                    port.port
+                );
+                settings.report(Diagnostic::warning("skipped_port", &field, message));
+            }
+            _ => built.push(listener(name, service, port, settings)),
+        }
+    }
     let mut listeners: Vec<Listener> = built.into_iter().collect::<Option<_>>()?;
     listeners.sort_by_key(|listener| (listener.port, listener.protocol));
+    add_redirects(&mut listeners, settings);
     note_hidden_client(service, &listeners, settings);
     Some(listeners)
 }
 
-fn listener(service: &Service, index: usize, port: &ServicePort, settings: &mut Settings) -> Option<Listener> {
+fn listener(name: &ObjectRef, service: &Service, port: &ServicePort, settings: &mut Settings<'_>) -> Option<Listener> {
     let number = Some(port.port);
-    if port.protocol == Protocol::Sctp {
-        let message =
-            format!("port {} is SCTP, which Loadline does not forward; remove it, or use TCP or UDP", port.port);
-        settings.report(Diagnostic::error("unsupported_protocol", &format!("spec.ports[{index}].protocol"), message));
-        return None;
-    }
     let members = settings.get(Setting::Members, None)?;
-    let mut policy = Policy {
-        scheduler: settings.get(Setting::Scheduler, number)?,
-        affinity: service.affinity,
-        probe: probe(service, port, members, settings)?,
-        // UDP has no connections: these four mean nothing to it.
-        connect_timeout: Seconds(0),
-        connect_retries: 0,
-        drain_timeout: Seconds(0),
-        proxy_protocol: None,
-    };
-    let idle_timeout = if port.protocol == Protocol::Tcp {
-        if let Some(Stated { key, value: Mode::Http }) = settings.stated(Setting::Mode, number) {
-            let message = format!("{key} is http, which this version does not serve; tcp carries HTTP unchanged");
-            settings.report(Diagnostic::error("unsupported_protocol", &key, message));
-        }
-        policy.connect_timeout = settings.get(Setting::ConnectTimeout, number)?;
-        policy.connect_retries = settings.get(Setting::ConnectRetries, number)?;
-        policy.drain_timeout = settings.get(Setting::DrainTimeout, number)?;
-        policy.proxy_protocol = settings.get(Setting::ProxyProtocol, number)?;
-        settings.get(Setting::IdleTimeout, number)?
-    } else {
-        settings.get(Setting::UdpIdleTimeout, number)?
-    };
-    Some(Listener {
+    let mut listener = Listener {
         port: port.port,
         protocol: port.protocol,
         port_name: port.name.clone(),
-        idle_timeout,
         members,
-        policy,
-    })
+        policy: Policy {
+            scheduler: settings.get(Setting::Scheduler, number)?,
+            affinity: service.affinity,
+            probe: probe::probe(service, port, members, settings)?,
+            // UDP has no connections: the rest means nothing to it.
+            connect_timeout: Seconds(0),
+            connect_retries: 0,
+            drain_timeout: Seconds(0),
+            proxy_protocol: None,
+            passive: None,
+        },
+        idle_timeout: Seconds(0),
+        http: None,
+        certificates: Vec::new(),
+        rules: Vec::new(),
+    };
+    if port.protocol == Protocol::Udp {
+        listener.idle_timeout = settings.get(Setting::UdpIdleTimeout, number)?;
+        return Some(listener);
+    }
+    let policy = &mut listener.policy;
+    policy.connect_timeout = settings.get(Setting::ConnectTimeout, number)?;
+    policy.connect_retries = settings.get(Setting::ConnectRetries, number)?;
+    policy.drain_timeout = settings.get(Setting::DrainTimeout, number)?;
+    policy.proxy_protocol = settings.get(Setting::ProxyProtocol, number)?;
+    probe::add_passive(policy, port.port, settings)?;
+    listener.certificates = tls::certificates(name, port.port, settings)?;
+
+    let mode = settings.get(Setting::Mode, number)?;
+    let stated_idle = settings.stated(Setting::IdleTimeout, number).map(|stated| stated.value);
+    listener.idle_timeout = stated_idle.or_else(|| {
+        settings.get(if mode == Mode::Tcp { Setting::IdleTimeout } else { Setting::HttpIdleTimeout }, number)
+    })?;
+    listener.http = (mode != Mode::Tcp).then(|| Http {
+        server_timeout: settings.get(Setting::ServerTimeout, number).unwrap_or(listener.idle_timeout),
+        redirect: None,
+        reencrypt: tls::reencrypt(mode, port.port, settings),
+    });
+    Some(listener)
+}
+
+fn add_redirects(listeners: &mut [Listener], settings: &mut Settings<'_>) {
+    let secure: Vec<u16> =
+        listeners.iter().filter(|listener| listener.terminates_tls()).map(|listener| listener.port).collect();
+    let target = secure.iter().find(|port| **port == 443).or(secure.first()).copied();
+    for listener in listeners.iter_mut().filter(|listener| !listener.terminates_tls()) {
+        let Some(http) = &mut listener.http else { continue };
+        if let Some(Stated { key, value: true }) = settings.stated(Setting::Redirect, Some(listener.port)) {
+            http.redirect = target;
+            if target.is_none() {
+                settings.report(Diagnostic::warning(
+                    "unused_key",
+                    &key,
+                    format!("{key} has no effect: no port terminates TLS"),
+                ));
+            }
+        }
+    }
 }
 
 /// Two of the Service's fields rely on the client's address reaching a place that the proxy doesn't bring it to.
-fn note_hidden_client(service: &Service, listeners: &[Listener], settings: &mut Settings) {
-    if service.local_traffic && listeners.iter().any(|listener| listener.policy.proxy_protocol.is_none()) {
+fn note_hidden_client(service: &Service, listeners: &[Listener], settings: &mut Settings<'_>) {
+    if service.local_traffic
+        && listeners.iter().any(|listener| listener.policy.proxy_protocol.is_none() && listener.http.is_none())
+    {
         let message = "externalTrafficPolicy is Local, but through the proxy members see the balancer's address; \
                        loadline.io/proxy-protocol passes the client's on";
         settings.report(Diagnostic::note("client_address_hidden", "spec.externalTrafficPolicy", message));

@@ -6,15 +6,26 @@ mod access;
 mod listener;
 mod placement;
 mod probe;
+mod routing;
+mod tls;
 
-use loadline_model::{Intent, Service};
+use loadline_model::{Intent, ObjectRef, Service};
+pub(crate) use tls::wants_tls;
 
+use crate::row::Setting;
 use crate::settings::Settings;
 
-pub(crate) fn intent(service: &Service, settings: &mut Settings) -> Option<Intent> {
+pub(crate) fn intent(
+    name: &ObjectRef,
+    service: &Service,
+    previous: Option<&Intent>,
+    settings: &mut Settings<'_>,
+) -> Option<Intent> {
     // Each part runs even after another has failed, so that one reading reports every error.
     let placement = placement::placement(service, settings);
     let access = access::access(service, settings);
-    let listeners = listener::listeners(service, settings);
-    Some(Intent { dialect: settings.dialect.name.into(), placement: placement?, access, listeners: listeners? })
+    let mut listeners = listener::listeners(name, service, settings)?;
+    routing::add_rules(&mut listeners, previous, settings);
+    let (plan, split) = (settings.stated(Setting::Plan, None), routing::split(settings));
+    Some(Intent { dialect: settings.dialect.name.into(), placement: placement?, access, listeners, plan, split })
 }

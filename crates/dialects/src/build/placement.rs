@@ -7,8 +7,9 @@ use crate::settings::Settings;
 
 const IP_FIELD: &str = "spec.loadBalancerIP";
 
-pub(super) fn placement(service: &Service, settings: &mut Settings) -> Option<Placement> {
+pub(super) fn placement(service: &Service, settings: &mut Settings<'_>) -> Option<Placement> {
     let fixed = fixed_addresses(service, settings);
+    let reserving_key = settings.stated::<Vec<IpAddr>>(Setting::ReservedAddress, None).map(|reserved| reserved.key);
     let families = families(service, &fixed);
     for Stated { key, value } in fixed.iter().filter(|fixed| !families.contains(&Family::of(fixed.value))) {
         let message = format!(
@@ -20,7 +21,8 @@ pub(super) fn placement(service: &Service, settings: &mut Settings) -> Option<Pl
     let wish = |(index, &family): (usize, &Family)| {
         let fixed = fixed.iter().find(|fixed| Family::of(fixed.value) == family).cloned();
         let required = index == 0 || fixed.is_some() || service.dual_stack != Some(DualStack::Prefer);
-        AddressWish { family, fixed, required }
+        let reserved = fixed.as_ref().is_some_and(|fixed| Some(&fixed.key) == reserving_key.as_ref());
+        AddressWish { family, fixed, required, reserved }
     };
     Some(Placement {
         scope_stated: settings.stated::<Scope>(Setting::Scope, None).is_some(),
@@ -30,8 +32,9 @@ pub(super) fn placement(service: &Service, settings: &mut Settings) -> Option<Pl
     })
 }
 
-fn fixed_addresses(service: &Service, settings: &mut Settings) -> Vec<Stated<IpAddr>> {
-    let mut fixed: Vec<Stated<IpAddr>> = match settings.stated::<Vec<IpAddr>>(Setting::Addresses, None) {
+fn fixed_addresses(service: &Service, settings: &mut Settings<'_>) -> Vec<Stated<IpAddr>> {
+    let named = settings.stated::<Vec<IpAddr>>(Setting::Addresses, None);
+    let mut fixed: Vec<Stated<IpAddr>> = match named.or_else(|| settings.stated(Setting::ReservedAddress, None)) {
         Some(Stated { key, value }) => value.into_iter().map(|value| Stated { key: key.clone(), value }).collect(),
         None => Vec::new(),
     };

@@ -1,15 +1,23 @@
-use loadline_model::{Check, Diagnostic, HttpCheck, MemberKind, Probe, Protocol, Service, ServicePort, Stated};
+use std::ops::RangeInclusive;
 
-use crate::grammar::ProbeKind;
+use loadline_model::{
+    Check, Diagnostic, HttpCheck, MemberKind, Passive, PassiveAction, Policy, Probe, Protocol, Service, ServicePort,
+    Stated,
+};
+
+use crate::grammar::{EVERY_STATUS, Expect, ProbeKind};
 use crate::row::Setting;
 use crate::settings::Settings;
+
+/// How a key says outright that the probe goes where the traffic does.
+const TRAFFIC_PORT: u16 = 0;
 
 /// The inner `None` is a port that is not probed.
 pub(super) fn probe(
     service: &Service,
     port: &ServicePort,
     members: MemberKind,
-    settings: &mut Settings,
+    settings: &mut Settings<'_>,
 ) -> Option<Option<Probe>> {
     let number = Some(port.port);
     let mut kind = settings.get(Setting::Probe, number)?;
@@ -23,20 +31,16 @@ pub(super) fn probe(
     }
     // Under the Local policy, only kube-proxy's health port tells whether a node will take traffic.
     let node_health = service.health_node_port.filter(|_| members == MemberKind::NodePorts && probe_port.is_none());
+    probe_port.take_if(|port| *port == TRAFFIC_PORT);
     let check = match kind {
         ProbeKind::Auto if node_health.is_some() => {
             probe_port = node_health;
-            Check::Http(HttpCheck { path: "/healthz".into(), host: None, statuses: vec![200..=200], body: None })
+            Check::Http(http_check("/healthz".into(), None, vec![200..=200]))
         }
         ProbeKind::Auto if port.protocol == Protocol::Udp && probe_port.is_none() => return Some(None),
         ProbeKind::None => return Some(None),
         ProbeKind::Auto | ProbeKind::Tcp => Check::Tcp,
-        ProbeKind::Http => Check::Http(HttpCheck {
-            path: settings.get(Setting::ProbePath, number)?,
-            host: settings.get(Setting::ProbeHost, number),
-            statuses: settings.get(Setting::ProbeStatuses, number)?,
-            body: settings.get(Setting::ProbeExpect, number),
-        }),
+        ProbeKind::Http => Check::Http(stated_http_check(number, settings)?),
         ProbeKind::Udp => Check::Udp {
             send: settings.get(Setting::ProbeSend, number).unwrap_or_default(),
             expect: settings.get(Setting::ProbeExpect, number),
@@ -45,11 +49,63 @@ pub(super) fn probe(
     Some(Some(Probe {
         check,
         port: probe_port,
+        asks_the_node: kind == ProbeKind::Auto && node_health.is_some(),
         interval: settings.get(Setting::ProbeInterval, number)?,
         timeout: settings.get(Setting::ProbeTimeout, number)?,
         healthy_threshold: settings.get(Setting::ProbeHealthyThreshold, number)?,
         unhealthy_threshold: settings.get(Setting::ProbeUnhealthyThreshold, number)?,
     }))
+}
+
+fn http_check(path: String, host: Option<String>, statuses: Vec<RangeInclusive<u16>>) -> HttpCheck {
+    HttpCheck { path, host, statuses, body: None, body_is_pattern: false, body_is_barred: false }
+}
+
+fn stated_http_check(port: Option<u16>, settings: &mut Settings<'_>) -> Option<HttpCheck> {
+    let check =
+        http_check(settings.get(Setting::ProbePath, port)?, settings.get(Setting::ProbeHost, port), vec![EVERY_STATUS]);
+    Some(match settings.get(Setting::ProbeMatch, port) {
+        Some(Expect::Statuses(statuses)) => HttpCheck { statuses, ..check },
+        Some(Expect::Body { text, is_pattern, is_barred }) => {
+            HttpCheck { body: Some(text), body_is_pattern: is_pattern, body_is_barred: is_barred, ..check }
+        }
+        None => HttpCheck {
+            statuses: settings.get(Setting::ProbeStatuses, port)?,
+            body: settings.get(Setting::ProbeExpect, port),
+            ..check
+        },
+    })
+}
+
+/// With no probe to bring a member back, it gets one that only waits.
+pub(super) fn add_passive(policy: &mut Policy, port: u16, settings: &mut Settings<'_>) -> Option<()> {
+    let port = Some(port);
+    if !settings.get::<bool>(Setting::Passive, port)? {
+        return Some(());
+    }
+    let action = settings.get(Setting::PassiveAction, port)?;
+    policy.passive = Some(Passive { error_limit: settings.get(Setting::PassiveErrorLimit, port)?, action });
+    if policy.probe.is_none() {
+        if let Some(Stated { key, value: PassiveAction::ProbeSooner }) = settings.stated(Setting::PassiveAction, port) {
+            settings.report(Diagnostic::warning(
+                "unused_key",
+                &key,
+                format!("{key} has no effect: there are no probes to hasten"),
+            ));
+        }
+        let (interval, unhealthy_threshold) =
+            (settings.get(Setting::ProbeInterval, port)?, settings.get(Setting::ProbeUnhealthyThreshold, port)?);
+        policy.probe = Some(Probe {
+            check: Check::Trial,
+            port: None,
+            asks_the_node: false,
+            interval,
+            timeout: interval,
+            healthy_threshold: 1,
+            unhealthy_threshold,
+        });
+    }
+    Some(())
 }
 
 fn protocol_of(kind: ProbeKind) -> Option<Protocol> {
@@ -60,7 +116,7 @@ fn protocol_of(kind: ProbeKind) -> Option<Protocol> {
     }
 }
 
-fn warn_if_no_port_fits(service: &Service, port: &ServicePort, settings: &mut Settings) {
+fn warn_if_no_port_fits(service: &Service, port: &ServicePort, settings: &mut Settings<'_>) {
     let Some(Stated { key, value: kind }) = settings.stated(Setting::Probe, Some(port.port)) else { return };
     let fits_another = service.ports.iter().filter(|other| Some(other.protocol) == protocol_of(kind)).any(|other| {
         settings.stated::<ProbeKind>(Setting::Probe, Some(other.port)).is_some_and(|stated| stated.key == key)

@@ -1,4 +1,5 @@
 //! The rows of each dialect.
 
+pub(crate) mod managed;
 pub(crate) mod native;
 pub(crate) mod private_words;

@@ -1,9 +1,12 @@
 //! Loadline's own keys. Their defaults also stand in wherever another dialect has none.
 
-use loadline_model::{MemberKind, ProxyProtocol, Scheduler, Scope};
+use loadline_model::{MemberKind, PassiveAction, ProxyProtocol, Scheduler, Scope};
 
-use crate::grammar::Grammar::{Addresses, Host, Name, Names, Number, Path, Seconds, Statuses, Text, Words};
-use crate::grammar::{Mode, ProbeKind, Word};
+use crate::grammar::Grammar::{
+    Addresses, Domain, Domains, Expect, Host, Name, Names, Networks, Number, Path, Pem, Rules, Seconds, Split,
+    Statuses, Text, Words,
+};
+use crate::grammar::{FLAGS, Mode, ProbeKind, Word};
 use crate::row::{Row, Setting};
 
 const SCOPES: &[(&str, Word)] = &[("public", Word::Scope(Scope::Public)), ("private", Word::Scope(Scope::Private))];
@@ -28,35 +31,63 @@ const PROBES: &[(&str, Word)] = &[
     ("udp", Word::Probe(ProbeKind::Udp)),
     ("none", Word::Probe(ProbeKind::None)),
 ];
+const ACTIONS: &[(&str, Word)] = &[
+    ("mark-down", Word::Passive(PassiveAction::MarkDown)),
+    ("fail-probe", Word::Passive(PassiveAction::FailProbe)),
+    ("sudden-death", Word::Passive(PassiveAction::SuddenDeath)),
+    ("probe-sooner", Word::Passive(PassiveAction::ProbeSooner)),
+];
 
+const TO_HTTP: &str = "to http ports";
+const WITH_TLS: &str = "to TCP ports that terminate TLS, which port 80 does only by a key of its own";
 const TO_TCP: &str = "to TCP ports";
 const WITH_A_PROBE: &str = "to ports that are probed";
 const WITH_HTTP_PROBE: &str = "with an http probe";
+
+const PLACEMENT: &str = "scope_pool_and_fixed_addresses_choose_the_address";
+const HTTP_PROBE: &str = "an_http_probe_needs_its_thresholds_in_a_row";
+const MATCHING: &str = "an_http_probe_can_ask_for_a_status_and_for_text";
+const INLINE: &str = "an_inline_key_outlasts_a_rejected_edit_and_reaches_neither_ledger_nor_log";
+const REENCRYPT: &str = "members_are_reached_over_tls_and_verified_if_a_ca_is_named";
+const PASSIVE: &str = "with_no_probes_a_member_that_traffic_took_out_returns_on_trial";
 
 pub(crate) const ROWS: &[Row] = &[
     Row::new("scope", Words(SCOPES), Setting::Scope).default("public").example("private").doc(
         "Which pools the address comes from. A private balancer turns public only when a key says so, \
          never because one was removed.",
-    ),
+    ).scenario(PLACEMENT),
     Row::new("pool", Name, Setting::Pool)
         .example("office")
-        .doc("The AddressPool to take the address from, even one with `autoAssign: false`."),
+        .doc("The AddressPool to take the address from, even one with `autoAssign: false`.").scenario(PLACEMENT),
     Row::new("addresses", Addresses, Setting::Addresses)
         .example("192.0.2.10, 2001:db8::10")
-        .doc("The exact addresses to serve, each from some pool. It is `spec.loadBalancerIP` for both families."),
+        .doc("The exact addresses to serve, each from some pool. It is `spec.loadBalancerIP` for both families.").scenario(PLACEMENT),
+    Row::new("plan", Name, Setting::Plan).example("std-1g").doc("The Plan whose limits on bandwidth and connections apply. Without it there are none.").scenario("a_plan_caps_bandwidth_and_connections"),
+    Row::new("source-ranges", Networks, Setting::SourceRanges).example("198.51.100.0/24").doc("Admits only these clients, and those that `security-groups` admits. `spec.loadBalancerSourceRanges` applies as well.").scenario("native_source_ranges_add_to_the_groups_and_yield_to_the_services_own"),
     Row::new("security-groups", Names, Setting::SecurityGroups)
         .example("office, partners")
-        .doc("Admits only clients that one of these SecurityGroups allows. Source ranges apply as well."),
+        .doc("Admits only clients that one of these SecurityGroups allows, and those in `source-ranges`.").scenario("a_security_group_admits_by_port_and_closes_the_balancer_when_it_goes"),
     Row::new("protocol", Words(MODES), Setting::Mode)
         .default("tcp")
         .per_port()
         .only(TO_TCP)
-        .example("tcp")
-        .doc("`tcp` forwards bytes. `http` is reserved, and this version rejects it."),
+        .example("http")
+        .doc("`tcp` forwards bytes. `http` balances each request of HTTP/1.1 and HTTP/2, gRPC and WebSockets included.").scenario("a_request_reaches_its_member_with_forwarded_headers_and_no_hop_by_hop_ones"),
+    Row::new("certificates", Names, Setting::Certificates).per_port().only(WITH_TLS).example("shop-tls, blog-tls").doc("TLS Secrets by name or ID, served by SNI; the first is the default. Handshakes fail until one exists.").scenario("sni_chooses_among_certificates_and_the_first_is_the_default"),
+    Row::new("acme-domains", Domains, Setting::AcmeDomains).per_port().only(WITH_TLS).example("shop.example.com").doc("Orders and renews a certificate for each, from the operator's ACME directory.").scenario("a_folder_orders_by_tls_alpn_backs_off_renews_and_keeps_its_account"),
+    Row::new("certificate-pem", Pem, Setting::InlineChain).per_port().only(WITH_TLS).example("LS0tLS1CRUdJTiAuLi4=").doc("A certificate with its chain, held in the Service itself.").scenario(INLINE),
+    Row::new("key-pem", Pem, Setting::InlineKey).per_port().only(WITH_TLS).example("LS0tLS1CRUdJTiAuLi4=").doc("Its private key, which anyone who may read the Service can read.").scenario(INLINE),
+    Row::new("tls", Words(FLAGS), Setting::Tls).per_port().only(TO_TCP).example("false").doc("Whether a port terminates TLS. By default each does that has a certificate, except port 80.").scenario("plain_ports_redirect_to_the_one_that_has_tls"),
+    Row::new("redirect", Words(FLAGS), Setting::Redirect).default("false").per_port().only("to http ports with no TLS").example("true").doc("Answers 301 with the same URL on HTTPS, except on the path of ACME challenges.").scenario("plain_ports_redirect_to_the_one_that_has_tls"),
+    Row::new("rules", Rules, Setting::Rules).example(r#"[{"port": 80, "match": "path", "value": "/api", "backends": [{"service": "api", "weight": 1}]}]"#).doc("Routes by SNI, host or path. The first rule that matches wins.").scenario("rules_route_by_host_and_path_in_their_order"),
+    Row::new("split", Split, Setting::Split).example(r#"[{"service": "stable", "weight": 9}, {"service": "canary", "weight": 1}]"#).doc("Shares what no rule takes among Services. The Service's own pods serve only if it lists itself.").scenario("on_tcp_a_split_is_by_connection_and_weight_zero_drains"),
     Row::new("members", Words(MEMBERS), Setting::Members)
         .default("pods")
         .example("node-ports")
-        .doc("Forwards straight to the pods, or to each node's NodePort where this machine can't reach pods."),
+        .doc("Forwards straight to the pods, or to each node's NodePort where this machine can't reach pods.").scenario("node_ports_are_members_and_a_node_with_no_address_is_skipped_and_named"),
+    Row::new("member-tls", Words(FLAGS), Setting::MemberTls).per_port().only(TO_HTTP).example("true").doc("Speaks TLS to the members. By default it does if `member-ca` is set.").scenario(REENCRYPT),
+    Row::new("member-ca", Name, Setting::MemberCa).per_port().only("to http ports that speak TLS to their members").example("internal-ca").doc("A TLS Secret whose `ca.crt`, or else `tls.crt`, must vouch for the members. Without it they are not verified.").scenario(REENCRYPT),
+    Row::new("member-name", Domain, Setting::MemberName).per_port().only("to http ports that speak TLS to their members").example("web.internal").doc("The name to send to members as SNI, and to find in their certificates. Without it, the member's address.").scenario(REENCRYPT),
     Row::new("scheduler", Words(SCHEDULERS), Setting::Scheduler)
         .default("flow-hash")
         .per_port()
@@ -64,98 +95,100 @@ pub(crate) const ROWS: &[Row] = &[
         .doc(
             "How a new connection finds its member: by a consistent hash of its addresses and ports, \
              by one of the client's address alone, in turn, or by the fewest open connections. All follow weights.",
-        ),
+        ).scenario("round_robin_follows_the_weights_of_slices"),
     Row::new("idle-timeout", Seconds(1..=86_400), Setting::IdleTimeout)
         .default("3600")
         .per_port()
         .only(TO_TCP)
         .example("600")
-        .doc("How long a TCP connection stays open with no byte in either direction."),
+        .doc("How long a TCP connection stays open with no byte in either direction. On http ports it replaces `http-idle-timeout`.").scenario("bytes_either_way_put_off_the_idle_timeout_and_a_ports_own_value_governs"),
+    Row::new("http-idle-timeout", Seconds(1..=86_400), Setting::HttpIdleTimeout).default("60").per_port().only("to http ports with no idle-timeout").example("600").doc("How long an HTTP connection may wait for its next request, and a client or a WebSocket be silent.").scenario("an_idle_or_trickling_http_client_is_closed"),
+    Row::new("server-timeout", Seconds(1..=86_400), Setting::ServerTimeout).per_port().only(TO_HTTP).example("300").doc("How long a member may be silent during a request. The default is the port's idle timeout.").scenario("a_silent_member_gets_504_but_a_slow_and_steady_exchange_goes_on"),
     Row::new("udp-idle-timeout", Seconds(1..=86_400), Setting::UdpIdleTimeout)
         .default("30")
         .per_port()
         .only("to UDP ports")
         .example("300")
-        .doc("How long a UDP flow is remembered with no datagram in either direction."),
+        .doc("How long a UDP flow is remembered with no datagram in either direction.").scenario("an_idle_flow_is_forgotten"),
     Row::new("connect-timeout", Seconds(1..=75), Setting::ConnectTimeout)
         .default("5")
         .per_port()
         .only(TO_TCP)
         .example("2")
-        .doc("How long to wait for one member to accept a connection."),
+        .doc("How long to wait for one member to accept a connection.").scenario("a_member_that_never_accepts_is_given_up_after_the_connect_timeout"),
     Row::new("connect-retries", Number(0..=10), Setting::ConnectRetries)
         .default("3")
         .per_port()
         .only(TO_TCP)
         .example("0")
-        .doc("How many other members to try after a failed connect."),
+        .doc("How many other members to try after a failed connect.").scenario("a_failed_connect_is_retried_on_another_member_unless_retries_are_off"),
     Row::new("drain-timeout", Seconds(0..=86_400), Setting::DrainTimeout)
         .default("300")
         .per_port()
         .only(TO_TCP)
         .example("30")
-        .doc("How long TCP connections go on after their member or listener is removed. UDP flows move at once."),
+        .doc("How long TCP connections go on after their member or listener is removed. UDP flows move at once.").scenario("a_removed_members_connections_drain_for_the_stated_time"),
     Row::new("proxy-protocol", Words(PROXY_VERSIONS), Setting::ProxyProtocol)
         .default("none")
         .per_port()
         .only(TO_TCP)
         .example("v2")
-        .doc("Starts each connection to a member with a PROXY header that holds the client's address."),
+        .doc("Starts each connection to a member with a PROXY header that holds the client's address.").scenario("each_connection_starts_with_its_own_clients_proxy_header"),
     Row::new("probe", Words(PROBES), Setting::Probe).default("auto").per_port().example("http").doc(
         "How members are checked. `auto` connects to TCP ports and leaves UDP ports alone. A probe of the other \
              protocol than a port's applies to it only with `probe-port`.",
-    ),
+    ).scenario(HTTP_PROBE),
     Row::new("probe-port", Number(1..=65_535), Setting::ProbePort)
         .per_port()
         .only(WITH_A_PROBE)
         .example("8081")
-        .doc("Probes this port of the member instead of the one that takes traffic, and with no PROXY header."),
+        .doc("Probes this port of the member instead of the one that takes traffic, and with no PROXY header.").scenario("probes_carry_a_proxy_header_on_the_traffic_port_only"),
     Row::new("probe-interval", Seconds(1..=3600), Setting::ProbeInterval)
         .default("5")
         .per_port()
         .only(WITH_A_PROBE)
         .example("2")
-        .doc("The time between two probes of a member."),
+        .doc("The time between two probes of a member.").scenario("health_and_counters_survive_edits_and_one_probe_serves_two_listeners"),
     Row::new("probe-timeout", Seconds(1..=300), Setting::ProbeTimeout)
         .default("3")
         .per_port()
         .only(WITH_A_PROBE)
         .example("1")
-        .doc("How long one probe may take."),
+        .doc("How long one probe may take.").scenario("a_probe_that_gets_no_answer_fails_at_its_timeout"),
     Row::new("probe-healthy-threshold", Number(1..=100), Setting::ProbeHealthyThreshold)
         .default("2")
         .per_port()
         .only(WITH_A_PROBE)
         .example("3")
-        .doc("Passes in a row that bring a member back. A new member needs only its first."),
+        .doc("Passes in a row that bring a member back. A new member needs only its first.").scenario(HTTP_PROBE),
     Row::new("probe-unhealthy-threshold", Number(1..=100), Setting::ProbeUnhealthyThreshold)
         .default("3")
         .per_port()
         .only(WITH_A_PROBE)
         .example("2")
-        .doc("Failures in a row that take a member out. Its TCP connections go on."),
+        .doc("Failures in a row that take a member out. Its TCP connections go on.").scenario(HTTP_PROBE),
     Row::new("probe-path", Path, Setting::ProbePath)
         .default("/")
         .per_port()
         .only(WITH_HTTP_PROBE)
         .example("/healthz")
-        .doc("The path that an http probe gets."),
+        .doc("The path that an http probe gets.").scenario(HTTP_PROBE),
     Row::new("probe-host", Host, Setting::ProbeHost)
         .per_port()
         .only(WITH_HTTP_PROBE)
         .example("shop.example.com")
-        .doc("The Host header of an http probe. Without it, the member's address."),
+        .doc("The Host header of an http probe. Without it, the member's address.").scenario(HTTP_PROBE),
     Row::new("probe-status", Statuses, Setting::ProbeStatuses)
         .default("200-399")
         .per_port()
         .only(WITH_HTTP_PROBE)
         .example("200, 204")
-        .doc("The statuses that pass an http probe."),
+        .doc("The statuses that pass an http probe.").scenario(MATCHING),
     Row::new("probe-send", Text, Setting::ProbeSend)
         .per_port()
         .only("with a udp probe")
         .example("ping")
-        .doc("The datagram that a udp probe sends. Without it, an empty one."),
+        .doc("The datagram that a udp probe sends. Without it, an empty one.").scenario("a_udp_probe_needs_the_expected_reply_or_else_only_no_icmp_error"),
     Row::new("probe-expect", Text, Setting::ProbeExpect)
         .per_port()
         .only("with an http or udp probe")
@@ -163,5 +196,9 @@ pub(crate) const ROWS: &[Row] = &[
         .doc(
             "Text that the reply must contain, within the first 16 KiB of a body. Without it, a udp probe passes \
              on silence and fails only on an ICMP error.",
-        ),
+        ).scenario(MATCHING),
+    Row::new("probe-match", Expect, Setting::ProbeMatch).per_port().only(WITH_HTTP_PROBE).example("! rstring drain(ing)?").doc("What passes, instead of `probe-status` and `probe-expect`. A test of the body ignores the status.").scenario(MATCHING),
+    Row::new("passive", Words(FLAGS), Setting::Passive).default("false").per_port().only(TO_TCP).example("true").doc("Also judges members by real traffic: failed connects, and on http ports broken replies, timeouts and 5xx other than 501 and 505.").scenario(PASSIVE),
+    Row::new("passive-error-limit", Number(1..=1_000_000), Setting::PassiveErrorLimit).default("10").per_port().only("with passive").example("3").doc("The errors in a row at which the action is taken.").scenario(PASSIVE),
+    Row::new("passive-action", Words(ACTIONS), Setting::PassiveAction).default("mark-down").per_port().only("with passive").example("sudden-death").doc("Takes the member out, counts one failed probe, leaves it one failure from out, or only probes it sooner.").scenario(PASSIVE),
 ];

@@ -10,7 +10,10 @@ const FLAG: &[(&str, Word)] = &[("true", Word::Scope(Scope::Private)), ("false",
 const TYPE: &[(&str, Word)] = &[("Internal", Word::Scope(Scope::Private)), ("External", Word::Scope(Scope::Public))];
 
 const fn word(key: &'static str, words: &'static [(&'static str, Word)], doc: &'static str) -> Row {
-    Row::new(key, Words(words), Setting::Scope).example(words[0].0).doc(doc)
+    Row::new(key, Words(words), Setting::Scope)
+        .example(words[0].0)
+        .doc(doc)
+        .scenario("every_clouds_word_for_private_gives_a_private_address")
 }
 
 pub(crate) const ROWS: &[Row] = &[

@@ -41,6 +41,13 @@ pub fn encode(status: &StatusView) -> Result<String, std::fmt::Error> {
     let accepted: Counters = add(registry, "connections", "Connections and UDP flows accepted");
     let refused: Counters = add(registry, "refused", "Connections and datagrams refused");
     let bytes: Counters = add(registry, "bytes", "Bytes forwarded");
+    let responses: Counters = add(registry, "http_responses", "HTTP responses, by the first digit of their status");
+    let handshakes: Counters = add(registry, "tls_handshakes_failed", "TLS handshakes with clients that failed");
+    let expiry: Gauges = add(
+        registry,
+        "certificate_expiry_timestamp_seconds",
+        "When the listener's first certificate expires; 0 if one is missing",
+    );
 
     for balancer in &status.balancers {
         let own: Labels = vec![("namespace", balancer.namespace.clone()), ("name", balancer.name.clone())];
@@ -61,6 +68,15 @@ pub fn encode(status: &StatusView) -> Result<String, std::fmt::Error> {
             members_up.get_or_create(&labels).set(listener.members_up as i64);
             open.get_or_create(&labels).set(listener.open as i64);
             accepted.get_or_create(&labels).inc_by(listener.accepted);
+            for (digit, count) in (1..).zip(listener.responses).filter(|_| listener.mode.starts_with("http")) {
+                responses.get_or_create(&with(&labels, "class", &format!("{digit}xx"))).inc_by(count);
+            }
+            if let Some(first) =
+                listener.certificates.iter().map(|certificate| certificate.not_after.unwrap_or(0)).min()
+            {
+                expiry.get_or_create(&labels).set(first);
+                handshakes.get_or_create(&labels).inc_by(listener.failed_handshakes);
+            }
             for (family, name, value, count) in [
                 (&refused, "reason", "access", listener.refused_by_access),
                 (&refused, "reason", "no_member", listener.refused_for_no_member),

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use loadline_model::{Diagnostic, Protocol, Scheduler, Verdict};
+use loadline_model::{Diagnostic, Limits, Protocol, Scheduler, Verdict};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -32,6 +32,9 @@ pub struct BalancerView {
     pub dialect: String,
     pub verdict: Verdict,
     pub diagnostics: Vec<Diagnostic>,
+    pub limits: Limits,
+    /// The security groups in force. The Service's own list of networks shows as `k8s-lb-src-…`.
+    pub security_groups: Vec<String>,
     pub address_details: Vec<AddressView>,
     pub listeners: Vec<ListenerView>,
 }
@@ -58,7 +61,14 @@ pub struct ListenerView {
     pub protocol: Protocol,
     /// Why it is not bound.
     pub error: Option<String>,
-    pub scheduler: Scheduler,
+    /// `tcp`, `udp`, `tls`, `http` or `https`.
+    pub mode: String,
+    pub redirect_port: Option<u16>,
+    pub idle_timeout_seconds: u32,
+    pub certificates: Vec<CertificateView>,
+    /// In words and in order, if there is a rule or a split.
+    pub routes: Vec<String>,
+    pub scheduler: Option<Scheduler>,
     pub affinity: bool,
     /// The networks that may connect; `None` for anyone.
     pub allow: Option<Vec<String>>,
@@ -67,6 +77,9 @@ pub struct ListenerView {
     pub refused_by_access: u64,
     pub refused_for_no_member: u64,
     pub refused_at_limit: u64,
+    pub failed_handshakes: u64,
+    /// By the first digit of their status, from 1 to 5.
+    pub responses: [u64; 5],
     pub bytes_from_clients: u64,
     pub bytes_to_clients: u64,
     pub members_up: usize,
@@ -77,7 +90,17 @@ pub struct ListenerView {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+pub struct CertificateView {
+    pub source: String,
+    pub names: Vec<String>,
+    /// Seconds since 1970; `None` while there is no certificate.
+    pub not_after: Option<i64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct MemberView {
+    pub service: String,
     pub address: SocketAddr,
     pub node: Option<String>,
     /// `up`, `down`, `unprobed`, `terminating` or `draining`.
@@ -134,8 +157,14 @@ impl ListenerView {
         if let Some(error) = &self.error {
             return error.clone();
         }
-        let method = if self.affinity { "client affinity".into() } else { self.scheduler.to_string() };
-        let mut words = format!("{method}, {} open, {} in all", self.open, self.accepted);
+        let method = match (self.redirect_port, self.scheduler) {
+            (Some(port), _) => format!("redirects to {port}"),
+            _ if self.affinity => "client affinity".into(),
+            (None, scheduler) => {
+                scheduler.map_or("only answers an ACME challenge".into(), |scheduler| scheduler.to_string())
+            }
+        };
+        let mut words = format!("{}, {method}, {} open, {} in all", self.mode, self.open, self.accepted);
         let refusals = [
             (self.refused_by_access, "by source"),
             (self.refused_for_no_member, "for want of a member"),
@@ -149,6 +178,17 @@ impl ListenerView {
             false => format!("; open only to {}", networks.join(", ")),
         }));
         words
+    }
+}
+
+impl CertificateView {
+    pub fn in_words(&self) -> String {
+        let days = self.not_after.map(|not_after| (not_after - crate::run::unix_time()).div_euclid(86_400));
+        match days {
+            None => format!("{}: not there yet, so handshakes fail", self.source),
+            Some(..0) => format!("{}: {}, expired", self.source, self.names.join(" ")),
+            Some(days) => format!("{}: {}, good for {days} days", self.source, self.names.join(" ")),
+        }
     }
 }
 

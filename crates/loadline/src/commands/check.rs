@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use loadline_model::{BalancerId, Change, Diagnostic, ObjectRef, Severity, Verdict};
-use loadline_planner::{Options, Planner, Site};
+use loadline_planner::{Acme, Options, Planner, Site};
 use loadline_sources::folder::list;
 use loadline_sources::manifest::{Kind, Manifest, Object, definitions, read_text, sole_definition};
 use serde::Serialize;
@@ -44,7 +44,7 @@ pub fn run(args: &CheckArgs) -> Result<ExitCode> {
     let files = Files::read(&args.paths);
     let report = judge(
         &files.manifests,
-        Options { strict: args.strict, assume_ids: args.assume_ids, ..Options::new(Site::Folder) },
+        Options { assume_ids: args.assume_ids, acme: Acme::Public, ..args.rules.options(Site::Folder) },
     );
     match args.output {
         Format::Json => print_json(&report)?,
@@ -89,8 +89,9 @@ impl Files {
 }
 
 fn judge(manifests: &[Manifest], options: Options) -> Report {
-    let strict = options.strict;
+    let (strict, dialects) = (options.strict, options.dialects.clone());
     let mut planner = Planner::new(options);
+    planner.set_time(crate::run::unix_time());
     let mut defined = definitions(manifests);
     for (_, change) in defined.values().filter_map(|objects| sole_definition(objects).ok()) {
         planner.apply(change.clone());
@@ -107,7 +108,7 @@ fn judge(manifests: &[Manifest], options: Options) -> Report {
             };
             let (dialect, mut diagnostics) = match sole_definition(&objects) {
                 Ok(_) => judge_service(&planner, object),
-                Err(errors) => (Some(dialect_of_invalid(object)), errors),
+                Err(errors) => (Some(dialect_of_invalid(object, &dialects)), errors),
             };
             for diagnostic in
                 diagnostics.iter_mut().filter(|diagnostic| strict && diagnostic.severity == Severity::Warning)
@@ -141,12 +142,12 @@ fn judge_service(planner: &Planner, object: &Object) -> (Option<&'static str>, V
     (dialect, diagnostics.into_iter().map(|diagnostic| object.origin.locate(diagnostic)).collect())
 }
 
-fn dialect_of_invalid(object: &Object) -> &'static str {
+fn dialect_of_invalid(object: &Object, options: &loadline_dialects::Options) -> &'static str {
     let service = match &object.content {
         Ok(Change::Service(_, service)) => service,
         _ => &object.outline,
     };
-    service.as_ref().map_or("kubelb", |service| loadline_dialects::read(service).dialect)
+    service.as_ref().map_or("kubelb", |service| loadline_dialects::Dialect::of(service, options).name)
 }
 
 fn as_text(report: &Report, texts: &BTreeMap<String, String>) -> String {

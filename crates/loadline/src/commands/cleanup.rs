@@ -10,7 +10,7 @@ use crate::run::memory::forget;
 
 pub async fn run(args: CleanupArgs) -> Result<ExitCode> {
     if args.kube {
-        let done = uninstall(&args.namespace).await.context("cannot clean the cluster")?;
+        let done = uninstall(&args.namespace, args.own_secrets_only).await.context("cannot clean the cluster")?;
         print(&format!("Released {} Services, and removed the ledger.\n", done.services))?;
         for machine in done.silent_machines {
             eprintln!("warning: {} did not answer; run `loadline cleanup` there", machine.escape_debug());

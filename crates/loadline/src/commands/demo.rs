@@ -2,7 +2,9 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
+use std::fs::Permissions;
 use std::net::Ipv4Addr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -13,23 +15,37 @@ use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use serde_json::json;
 use tokio::net::TcpListener;
 
 use crate::cli::{DEFAULT_ADMIN, DemoArgs, RunArgs};
 use crate::output::print;
 
+/// In the certificate, which signs itself.
+const NAME: &str = "web.test";
 const MANIFEST: &str = include_str!("../../assets/demo.yaml");
 
 pub async fn run(args: DemoArgs) -> Result<ExitCode> {
-    let home = tempfile::Builder::new().prefix("loadline-demo-").tempdir()?;
+    let home =
+        tempfile::Builder::new().prefix("loadline-demo-").permissions(Permissions::from_mode(0o700)).tempdir()?;
     let (manifests, state) = (home.path().join("manifests"), home.path().join("state"));
     let file = manifests.join("web.yaml");
+    let (chain, key) = loadline_tls::self_signed(NAME)?;
     let manifest = MANIFEST
+        .replace("@HTTPS_PORT@", &args.https_port.to_string())
         .replace("@PORT@", &args.port.to_string())
         .replace("@BLUE@", &backend("blue").await?.to_string())
         .replace("@GREEN@", &backend("green").await?.to_string());
     std::fs::create_dir(&manifests)?;
     std::fs::write(&file, manifest)?;
+    let secret = json!({
+        "apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls",
+        "metadata": {"name": "web-tls", "namespace": "demo"},
+        "stringData": {"tls.crt": chain, "tls.key": key},
+    });
+    std::fs::write(manifests.join("certificate.json"), secret.to_string())?;
+    let trusted = home.path().join("certificate.pem");
+    std::fs::write(&trusted, chain)?;
 
     let flags: [OsString; 9] = [
         "run".into(),
@@ -48,7 +64,7 @@ pub async fn run(args: DemoArgs) -> Result<ExitCode> {
     tokio::select! {
         biased;
         stopped = balancer => stopped,
-        Err(error) = greet(&args, &file) => Err(error),
+        Err(error) = greet(&args, &file, &trusted) => Err(error),
     }
 }
 
@@ -70,13 +86,13 @@ async fn backend(name: &'static str) -> Result<u16> {
 }
 
 /// Says what to try, once it will work.
-async fn greet(args: &DemoArgs, file: &Path) -> Result<()> {
+async fn greet(args: &DemoArgs, file: &Path, trusted: &Path) -> Result<()> {
     let address = loop {
         tokio::time::sleep(Duration::from_millis(20)).await;
         let status = super::status::fetch(&args.admin, Some("demo/web")).await.ok();
         let Some(balancer) = status.and_then(|mut status| status.balancers.pop()) else { continue };
         if let Some(why) = balancer.listeners.iter().find_map(|listener| listener.error.as_ref()) {
-            bail!("{why}; choose another port with --port");
+            bail!("{why}; choose another port with --port or --https-port");
         }
         if let Some(address) = balancer.addresses.first().filter(|_| balancer.ready) {
             break *address;
@@ -84,15 +100,15 @@ async fn greet(args: &DemoArgs, file: &Path) -> Result<()> {
     };
     let admin_flag = if args.admin == DEFAULT_ADMIN { String::new() } else { format!(" --admin {}", args.admin) };
     let program = std::env::args().next().unwrap_or_else(|| "loadline".into());
+    let (port, https_port, file, trusted, admin) =
+        (args.port, args.https_port, file.display(), trusted.display(), &args.admin);
     Ok(print(&format!(
-        "Loadline is balancing over two backends, blue and green.\n\n  \
-         Try it     curl http://{address}:{}/\n  \
-         Edit it    {}\n  \
+        "Loadline is balancing over two backends: blue, and the canary green, which gets one request in four.\n\n  \
+         Try it     curl http://{address}:{port}/\n  \
+         HTTPS      curl --cacert {trusted} --resolve {NAME}:{https_port}:{address} https://{NAME}:{https_port}/\n  \
+         Edit it    {file}\n  \
          Ask it     {program} status demo/web{admin_flag}\n  \
-         Dashboard  http://{}/\n\n\
-         Ctrl-C stops it, and removes the folder.\n",
-        args.port,
-        file.display(),
-        args.admin
+         Dashboard  http://{admin}/\n\n\
+         Ctrl-C stops it, and removes the folder.\n"
     ))?)
 }

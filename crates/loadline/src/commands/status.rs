@@ -105,10 +105,15 @@ fn describe(balancer: &BalancerView) -> String {
 
 fn describe_listener(listener: &ListenerView) -> String {
     let mut text = format!("\n  Listener {}/{}: {}\n", listener.port, listener.protocol, listener.in_words());
+    text.extend(
+        listener.certificates.iter().map(|certificate| format!("    Certificate from {}\n", certificate.in_words())),
+    );
+    text.extend(listener.routes.iter().map(|route| format!("    Route: {route}\n")));
     let row = |member: &MemberView| {
         let (address, weight, open) = (member.address.to_string(), member.weight.to_string(), member.open.to_string());
         strings([
             &address,
+            &member.service,
             member.node.as_deref().unwrap_or("-"),
             &member.state,
             &weight,
@@ -116,7 +121,7 @@ fn describe_listener(listener: &ListenerView) -> String {
             &member.probe_in_words(),
         ])
     };
-    let header = strings(["MEMBER", "NODE", "STATE", "WEIGHT", "OPEN", "LAST PROBE"]);
+    let header = strings(["MEMBER", "SERVICE", "NODE", "STATE", "WEIGHT", "OPEN", "LAST PROBE"]);
     text += &match listener.members.is_empty() {
         true => "    No members: the Service has no ready endpoint with this port's name and protocol.\n".into(),
         false => table("    ", &std::iter::once(header).chain(listener.members.iter().map(row)).collect::<Vec<_>>()),

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use loadline_announce::Peers;
-use loadline_model::Diagnostic;
+use loadline_model::{Diagnostic, Kept};
 use loadline_planner::Site;
-use loadline_sources::cluster::{Cluster, Connection, Update};
+use loadline_sources::cluster::{Cluster, Connection, Update, Vault};
 use loadline_sources::state::StateDir;
 use tokio::time::Instant;
 
@@ -14,6 +14,7 @@ use super::instance::{Instance, Wake};
 use super::memory::{Memory, forget};
 use super::peer_socket;
 use super::report::SourceState;
+use crate::acme::{self, Acme};
 use crate::cli::RunArgs;
 
 /// How long a start waits for an API server that neither answers nor refuses, before it trusts the stored plan.
@@ -22,6 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 struct Driver {
     instance: Instance,
     cluster: Cluster,
+    acme: Option<Acme<Vault>>,
     memory: Memory,
     started: Instant,
     /// The plan in force has come from the cluster, not from memory.
@@ -35,13 +37,15 @@ pub async fn run(args: &RunArgs) -> Result<()> {
     let socket = peer_socket(args, &connection.server)?;
     let peer_address = socket.local_addr()?;
     let instance = Instance::start(args, Site::Cluster, Some(socket)).await?;
-    let cluster = Cluster::join(connection, &args.namespace, &instance.name, peer_address);
-    let mut driver = Driver { instance, cluster, memory, started: Instant::now(), is_live: false };
+    let cluster = Cluster::join(connection, &args.rules.namespace, &instance.name, peer_address, args.own_secrets_only);
+    let acme = Acme::new(&args.acme, cluster.vault())?;
+    let mut driver = Driver { instance, cluster, acme, memory, started: Instant::now(), is_live: false };
     while !driver.cluster.is_retired() {
         tokio::select! {
             update = driver.cluster.next_update() => driver.take(update),
             wake = driver.instance.next_wake() => match wake? {
-                Wake::Inputs | Wake::Retry => {}
+                Wake::Inputs => {}
+                Wake::Retry => driver.tend_orders(),
                 Wake::Asked(question) => driver.instance.answer(question, &driver.source_state()),
                 Wake::Stop => break,
             },
@@ -49,7 +53,8 @@ pub async fn run(args: &RunArgs) -> Result<()> {
         driver.advance();
     }
 
-    let Driver { mut instance, cluster, memory, .. } = driver;
+    let Driver { mut instance, cluster, mut acme, memory, .. } = driver;
+    acme.iter_mut().for_each(Acme::yield_orders);
     let is_retired = cluster.is_retired();
     let (departure, stopped) = tokio::join!(cluster.leave(), instance.stop(!is_retired));
     drop(memory);
@@ -61,6 +66,12 @@ pub async fn run(args: &RunArgs) -> Result<()> {
         instance.idle().await;
     }
     stopped
+}
+
+impl acme::Vault for Vault {
+    async fn put(&self, name: &str, kept: Option<Kept>) -> Result<()> {
+        Ok(Vault::put(self, name, kept.as_ref()).await?)
+    }
 }
 
 impl Driver {
@@ -87,6 +98,9 @@ impl Driver {
             let service = planner.inputs().services.get(&job.service);
             self.cluster.start_job(job, service);
         }
+        if self.cluster.can_start_job() {
+            planner.secrets_to_mark().into_iter().for_each(|(name, is_used)| self.cluster.mark_secret(name, is_used));
+        }
         let mut changes = self.instance.plan_changes();
         let ledger = &self.instance.planner.inputs().ledger;
         changes.extend(
@@ -98,6 +112,14 @@ impl Driver {
             tracing::info!("serving the cluster");
             self.instance.machine.announcer.sweep();
             (self.is_live, self.instance.ready) = (true, true);
+        }
+    }
+
+    fn tend_orders(&mut self) {
+        match &mut self.acme {
+            Some(acme) if !self.cluster.is_leading() => acme.yield_orders(),
+            Some(acme) if self.is_live && !self.cluster.is_failing() => acme.tend(self.instance.planner.inputs()),
+            _ => {}
         }
     }
 

@@ -1,20 +1,23 @@
 //! Running from a folder. The planner's own inputs are the truth, and the ledger is saved before it is acted on.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::PoisonError;
 
 use anyhow::{Context, Result, ensure};
 use loadline_announce::Peers;
-use loadline_model::{Diagnostic, Ledger, ObjectRef};
+use loadline_model::{Change, Diagnostic, Inputs, Kept, Ledger, ObjectRef};
 use loadline_planner::Site;
-use loadline_sources::folder::{Folder, Problem, Update};
+use loadline_sources::folder::{Folder, InUse, Problem, Update};
 use loadline_sources::log_event;
 use loadline_sources::manifest::{Kind, ObjectId};
-use loadline_sources::state::StateDir;
+use loadline_sources::state::{StateDir, VaultDir};
 use tokio::sync::mpsc;
 
 use super::instance::{Instance, Wake};
 use super::peer_socket;
 use super::report::SourceState;
+use crate::acme::{self, Acme};
 use crate::cli::RunArgs;
 
 const SHORTEST_PEER_KEY: usize = 16;
@@ -22,6 +25,8 @@ const SHORTEST_PEER_KEY: usize = 16;
 struct Driver {
     instance: Instance,
     state: StateDir,
+    vault: VaultDir,
+    in_use: InUse,
     /// The ledger as it is on the disk.
     saved: Ledger,
     /// Why it can't be saved. Nothing is admitted until the next try.
@@ -30,26 +35,41 @@ struct Driver {
     source: SourceState,
 }
 
+/// Stores an entry, and then tells the planner.
+#[derive(Clone)]
+struct Vault(VaultDir, mpsc::Sender<Update>);
+
+impl acme::Vault for Vault {
+    async fn put(&self, name: &str, kept: Option<Kept>) -> Result<()> {
+        self.0.put(name, kept.as_ref())?;
+        let _ = self.1.send(Update { changes: vec![Change::Kept(name.into(), kept)], ..Update::default() }).await;
+        Ok(())
+    }
+}
+
 pub async fn run(dir: &Path, args: &RunArgs) -> Result<()> {
     ensure!(dir.is_dir(), "{} is not a folder; --dir names the one that holds the manifests", dir.display());
     let state = StateDir::open(&args.state)?;
     ensure!(dir.canonicalize()? != args.state.canonicalize()?, "--dir and --state must be two folders");
     let saved = state.load_ledger()?;
+    let (vault, kept) = state.vault()?;
+    let (sender, mut updates) = mpsc::channel(1);
+    let mut acme = Acme::new(&args.acme, Vault(vault.clone(), sender.clone()))?;
     let peers = peers(args)?;
     let socket = args.peer.first().map(|(_, neighbour)| peer_socket(args, neighbour)).transpose()?;
     let mut instance = Instance::start(args, Site::Folder, socket).await?;
     instance.machine.announcer.set_peers(peers);
-    Ledger::default().changes_to(&saved).into_iter().for_each(|change| instance.planner.apply(change));
+    Ledger::default().changes_to(&saved).into_iter().chain(kept).for_each(|change| instance.planner.apply(change));
 
-    let (mut folder, first) = Folder::open(dir, &state)?;
-    let (sender, mut updates) = mpsc::channel(1);
+    let in_use = InUse::new(secrets_in_use(&saved).into());
+    let (mut folder, first) = Folder::open(dir, &state, InUse::clone(&in_use))?;
     let reader = std::thread::Builder::new().name("folder".into()).spawn(move || {
         while !sender.is_closed() {
             folder.next_update().map(|update| sender.blocking_send(update));
         }
     })?;
     let source = SourceState { leader: true, ..SourceState::default() };
-    let mut driver = Driver { instance, state, saved, save_failure: None, problems: Vec::new(), source };
+    let mut driver = Driver { instance, state, vault, in_use, saved, save_failure: None, problems: Vec::new(), source };
     driver.take(first);
     driver.settle(true);
     driver.instance.machine.announcer.sweep();
@@ -65,7 +85,11 @@ pub async fn run(dir: &Path, args: &RunArgs) -> Result<()> {
         };
         match wake {
             Wake::Inputs => driver.settle(false),
-            Wake::Retry => driver.settle(true),
+            Wake::Retry => {
+                ensure!(!reader.is_finished(), "the folder's reader has stopped");
+                driver.settle(true);
+                acme.iter_mut().for_each(|acme| acme.tend(driver.instance.planner.inputs()));
+            }
             Wake::Asked(question) => driver.instance.answer(question, &driver.source),
             Wake::Stop => break,
         }
@@ -86,6 +110,10 @@ fn peers(args: &RunArgs) -> Result<Peers> {
         path.display()
     );
     Ok(Peers { secret, machines: args.peer.iter().cloned().collect() })
+}
+
+fn secrets_in_use(ledger: &Ledger) -> BTreeSet<ObjectRef> {
+    ledger.balancers.values().flat_map(|record| record.intent.secrets()).cloned().collect()
 }
 
 fn service(id: &ObjectId) -> Option<ObjectRef> {
@@ -132,8 +160,17 @@ impl Driver {
     fn admit(&mut self) {
         let planner = &mut self.instance.planner;
         let settled = planner.settle();
-        let ledger = &planner.inputs().ledger;
-        let result = if settled.wrote_ledger { self.state.save_ledger(ledger) } else { Ok(()) };
+        let Inputs { ledger, vault, .. } = planner.inputs();
+        // An entry of the vault is there before a record names it, and until none does.
+        let put_all = |present: bool| {
+            let mut written = settled.vault_before.keys().filter(|name| vault.contains_key(*name) == present);
+            written.try_for_each(|name| self.vault.put(name, vault.get(name)))
+        };
+        let result =
+            if settled.wrote_ledger { put_all(true).and_then(|()| self.state.save_ledger(ledger)) } else { Ok(()) };
+        if let Some(error) = result.is_ok().then(|| put_all(false)).and_then(Result::err) {
+            tracing::warn!("cannot remove an unused key from the vault: {error}");
+        }
         let failure = result.err().map(|error| {
             let message =
                 format!("cannot save the ledger in {}, so Services can't change: {error}", self.state.path().display());
@@ -141,10 +178,14 @@ impl Driver {
         });
         match &failure {
             // An address that wasn't saved must not be served: a restart could give it to another.
-            Some(_) => ledger.changes_to(&self.saved).into_iter().for_each(|change| planner.apply(change)),
+            Some(_) => {
+                let vault = settled.vault_before.into_iter().map(|(name, kept)| Change::Kept(name, kept));
+                ledger.changes_to(&self.saved).into_iter().chain(vault).for_each(|change| planner.apply(change));
+            }
             None => {
                 if settled.wrote_ledger {
                     self.saved.clone_from(ledger);
+                    *self.in_use.lock().unwrap_or_else(PoisonError::into_inner) = secrets_in_use(ledger);
                 }
                 for (name, mut event) in settled.events {
                     if let Some((origin, diagnostic)) = self.source.origins.get(&name).zip(event.diagnostic.take()) {

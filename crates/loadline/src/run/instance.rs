@@ -7,13 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use loadline_announce::{AddressState, Announcer, Report};
 use loadline_model::{Change, PlanChanges};
-use loadline_planner::{Classless, Options, Planner, Site};
+use loadline_planner::{Acme, Classless, Options, Planner, Site};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep};
 
 use super::machine::Machine;
 use super::report::SourceState;
+use super::unix_time;
 use crate::admin::{self, Question};
 use crate::cli::{self, RunArgs};
 
@@ -74,10 +75,16 @@ impl Instance {
                 .flat_map(|dialect| dialect.classes)
                 .map(|&class| class.into())
                 .collect(),
-            strict: args.strict,
+            acme: match (&args.acme.acme_directory, &args.acme.acme_ca) {
+                (None, _) => Acme::Off,
+                (Some(_), None) => Acme::Public,
+                (Some(_), Some(_)) => Acme::Private,
+            },
             ignore_exclude_label: args.ignore_exclude_label,
-            ..Options::new(site)
+            ..args.rules.options(site)
         };
+        let mut planner = Planner::new(options);
+        planner.set_time(unix_time());
         let stop_signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         let questions = admin::serve(&args.admin).await?;
         let has_peers = peer_socket.is_some();
@@ -92,8 +99,8 @@ impl Instance {
         retry.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
             name,
-            region: args.region.clone(),
-            planner: Planner::new(options),
+            region: args.rules.region.clone(),
+            planner,
             machine: Machine::start(workers, announcer).context("cannot start the workers")?,
             addresses: BTreeMap::new(),
             ready: false,
@@ -117,6 +124,7 @@ impl Instance {
             Some(question) = self.questions.recv() => Wake::Asked(question),
             _ = self.retry.tick() => {
                 self.machine.retry_binds();
+                self.planner.set_time(unix_time());
                 Wake::Retry
             }
             _ = terminate.recv() => Wake::Stop,

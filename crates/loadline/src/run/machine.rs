@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use loadline_announce::{Announcer, Listening, Offer};
-use loadline_members::Prober;
+use loadline_members::{Limiter, Prober};
 use loadline_model::{BalancerId, BalancerPlan, ListenerKey, PlanChanges};
 use loadline_proxy::{Listener, Proxy};
 
@@ -24,6 +24,7 @@ pub struct Machine {
 pub struct Running {
     pub plan: BalancerPlan,
     pub listeners: BTreeMap<ListenerKey, Bound>,
+    limiter: Arc<Limiter>,
 }
 
 pub struct Bound {
@@ -87,13 +88,14 @@ impl Machine {
     }
 
     fn update(&self, former: Option<Running>, plan: BalancerPlan) -> Running {
-        let (former_plan, mut listeners) =
-            former.map_or((None, BTreeMap::new()), |former| (Some(former.plan), former.listeners));
+        let (former_plan, mut listeners, limiter) =
+            former.map(|former| (Some(former.plan), former.listeners, former.limiter)).unwrap_or_default();
+        limiter.set(plan.limits);
         for (index, planned) in plan.listeners.iter().enumerate() {
             let mut needs_sockets = false;
             let bound = listeners.entry(planned.socket).or_insert_with(|| {
                 needs_sockets = true;
-                Bound { listener: Arc::new(Listener::new(planned, &self.prober)), error: None }
+                Bound { listener: Arc::new(Listener::new(planned, &limiter, &self.prober)), error: None }
             });
             if !needs_sockets && former_plan.as_ref().and_then(|former| former.listeners.get(index)) != Some(planned) {
                 bound.listener.update(planned, &self.prober);
@@ -106,7 +108,7 @@ impl Machine {
                 bound.error = error;
             }
         }
-        Running { plan, listeners }
+        Running { plan, listeners, limiter }
     }
 
     /// Whoever had the port may have gone.

@@ -29,6 +29,11 @@ pub async fn run(args: RunArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Seconds since 1970.
+pub fn unix_time() -> i64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as i64)
+}
+
 fn start_logging(args: &RunArgs) {
     // Libraries can log whole API objects, Secrets among them, and Loadline reports their failures itself.
     let own = Targets::new().with_target("loadline", args.log_level).with_default(LevelFilter::OFF);

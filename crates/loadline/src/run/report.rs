@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use loadline_members::{Health, Member, Moment};
-use loadline_model::{Allow, Assigned, BalancerId, Diagnostic, ObjectRef, Serving, Standing, Verdict};
+use loadline_members::{Group, Health, Member, Moment};
+use loadline_model::{
+    Allow, Assigned, BalancerId, CertificatePlan, Diagnostic, Matcher, ObjectRef, Serving, Standing, Verdict,
+};
+use loadline_proxy::{Route, Router};
 use loadline_sources::manifest::Origin;
 
 use super::instance::Instance;
 use super::machine::Bound;
-use crate::admin::view::{AddressView, BalancerView, ListenerView, MemberView, ProbeView, StatusView};
+use crate::admin::view::{AddressView, BalancerView, CertificateView, ListenerView, MemberView, ProbeView, StatusView};
 use crate::admin::{Question, Subject};
 
 /// What only the source knows.
@@ -80,6 +83,8 @@ impl Instance {
             dialect: judgement.as_ref().map_or("unknown", |judgement| judgement.dialect).into(),
             verdict: Verdict::of(&diagnostics),
             diagnostics,
+            limits: running.map(|running| running.plan.limits).unwrap_or_default(),
+            security_groups: running.map(|running| running.plan.access_groups.clone()).unwrap_or_default(),
             address_details: addresses,
             listeners: running
                 .iter()
@@ -105,22 +110,27 @@ impl Instance {
 
 fn listener(bound: &Bound, in_detail: bool) -> ListenerView {
     let (key, counters, config) = (bound.listener.key, &bound.listener.counters, bound.listener.config());
-    let slots = config.group.slots();
-    let serving = slots.iter().map(|slot| {
-        let state = match (slot.member.health(), slot.standing) {
-            (Health::Up, Standing::Terminating) => "terminating".into(),
-            (health, _) => health.to_string(),
-        };
-        MemberView { node: slot.node.clone(), weight: slot.weight, ..member(&slot.member, state) }
-    });
-    let members = serving.chain(config.group.draining().map(|draining| member(draining, "draining".into())));
+    let groups = &config.router.groups;
+    let (slots, policy) = (|| groups.iter().flat_map(Group::slots), groups.first().map(|group| &group.policy));
     ListenerView {
         address: key.address.ip(),
         port: key.address.port(),
         protocol: key.protocol,
         error: bound.error.clone(),
-        scheduler: config.group.policy.scheduler,
-        affinity: config.group.policy.affinity.is_some(),
+        mode: match (config.http.is_some(), config.certificates.is_empty()) {
+            (true, true) => "http".into(),
+            (true, false) => "https".into(),
+            (false, false) => "tls".into(),
+            (false, true) => key.protocol.to_string().to_lowercase(),
+        },
+        redirect_port: config.http.and_then(|http| http.redirect),
+        idle_timeout_seconds: config.idle_timeout.0,
+        certificates: config.certificates.iter().map(certificate).collect(),
+        routes: if in_detail { routes(&config.router) } else { Vec::new() },
+        scheduler: policy.map(|policy| policy.scheduler),
+        affinity: policy.is_some_and(|policy| policy.affinity.is_some()),
+        failed_handshakes: counters.failed_handshakes.load(Relaxed),
+        responses: counters.responses.each_ref().map(|count| count.load(Relaxed)),
         allow: match &config.allow {
             Allow::Anyone => None,
             Allow::Only(networks) => Some(networks.iter().map(ToString::to_string).collect()),
@@ -132,14 +142,46 @@ fn listener(bound: &Bound, in_detail: bool) -> ListenerView {
         refused_at_limit: counters.refused_at_limit.load(Relaxed),
         bytes_from_clients: counters.bytes_from_clients.load(Relaxed),
         bytes_to_clients: counters.bytes_to_clients.load(Relaxed),
-        members_up: slots.iter().filter(|slot| slot.member.health() == Health::Up).count(),
-        members_total: slots.len(),
-        members: if in_detail { members.collect() } else { Vec::new() },
+        members_up: slots().filter(|slot| slot.member.health() == Health::Up).count(),
+        members_total: slots().count(),
+        members: if in_detail { groups.iter().flat_map(members).collect() } else { Vec::new() },
     }
 }
 
-fn member(member: &Member, state: String) -> MemberView {
+fn certificate(plan: &CertificatePlan) -> CertificateView {
+    let (names, not_after) = plan.certificate.as_ref().map(|own| (own.names.clone(), own.not_after)).unzip();
+    CertificateView { source: plan.source.clone(), names: names.unwrap_or_default(), not_after }
+}
+
+fn routes(router: &Router) -> Vec<String> {
+    let share = |&(index, weight): &(usize, u32)| Some(format!("{} ({weight})", router.groups.get(index)?.service));
+    let in_words = |Route { plan, .. }: &Route| {
+        let shares = Some(plan.shares.iter().filter_map(share).collect::<Vec<_>>().join(", "))
+            .filter(|shares| !shares.is_empty());
+        format!(
+            "{} goes to {}",
+            plan.matcher.as_ref().map_or("the rest".into(), Matcher::to_string),
+            shares.as_deref().unwrap_or("nobody")
+        )
+    };
+    let is_plain = matches!(&router.routes[..], [only] if only.plan.shares.len() == 1);
+    router.routes.iter().filter(|_| !is_plain).map(in_words).collect()
+}
+
+fn members(group: &Group) -> impl Iterator<Item = MemberView> {
+    let serving = group.slots().iter().map(|slot| {
+        let state = match (slot.member.health(), slot.standing) {
+            (Health::Up, Standing::Terminating) => "terminating".into(),
+            (health, _) => health.to_string(),
+        };
+        MemberView { node: slot.node.clone(), weight: slot.weight, ..member(group, &slot.member, state) }
+    });
+    serving.chain(group.draining().map(|draining| member(group, draining, "draining".into())))
+}
+
+fn member(group: &Group, member: &Member, state: String) -> MemberView {
     MemberView {
+        service: group.service.to_string(),
         address: member.address,
         node: None,
         state,

@@ -1,3 +1,4 @@
+use loadline_dialects::explanations;
 use loadline_lab::client::{UdpClient, who, who_from};
 use loadline_lab::wait::until_equal;
 use serde_json::json;
@@ -62,4 +63,28 @@ fn a_private_balancer_turns_public_only_when_told_to() {
     assert_eq!(site.address_of("web"), private);
     site.apply(&Service::new("web", &[("scope", "public")]));
     until_equal(|| site.address_of("web").ip(), site.ip(1));
+}
+
+#[test]
+fn every_clouds_word_for_private_gives_a_private_address() {
+    let mut site = Site::empty();
+    for (number, key) in explanations().filter(|key| key.dialect == "other-clouds").enumerate() {
+        let service = Service::new(&format!("s{number}"), &[(&key.key, key.row.example)]);
+        assert_eq!(site.serve(&service).ip(), site.ip(100 + number as u8), "{}", key.key);
+    }
+}
+
+#[test]
+fn native_source_ranges_add_to_the_groups_and_yield_to_the_services_own() {
+    let mut site = Site::empty();
+    let a = site.backend("a");
+    site.put("office", &[inventory("SecurityGroup", "office", json!({"allow": [{"cidr": site.ip(201)}]}))]);
+    let ranges = format!("{}, {}", site.ip(202), site.ip(203));
+    let service = Service::new("web", &[("security-groups", "office"), ("source-ranges", &ranges)]);
+    let web = site.serve(
+        &service
+            .spec("loadBalancerSourceRanges", json!([site.ip(201), site.ip(202), site.ip(204)]))
+            .members(&[a.address]),
+    );
+    assert_eq!([201, 202, 203, 204].map(|last| who_from(site.ip(last), web).is_ok()), [true, true, false, false]);
 }

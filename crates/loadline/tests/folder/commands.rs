@@ -4,6 +4,7 @@ use std::io::Write;
 use std::process::Stdio;
 
 use loadline_lab::client::{connect, request, tally};
+use loadline_lab::pki::TlsClient;
 use loadline_lab::process::{Process, output};
 use loadline_lab::wait::until;
 use rustix::process::Signal;
@@ -118,9 +119,11 @@ fn explain_describes_a_key_or_suggests_the_nearest() {
 }
 
 #[test]
-fn the_demo_serves_across_two_backends_and_follows_edits() {
+fn the_demo_serves_a_canary_and_https_and_follows_edits() {
     let site = Site::empty();
-    let port = std::net::TcpListener::bind("127.80.0.1:0").unwrap().local_addr().unwrap().port();
+    let [port, https_port] = [(); 2]
+        .map(|()| std::net::TcpListener::bind("127.80.0.1:0").unwrap())
+        .map(|free| free.local_addr().unwrap().port());
     let mut command = loadline();
     command.env("TMPDIR", site.home.path()).args([
         "demo",
@@ -129,6 +132,7 @@ fn the_demo_serves_across_two_backends_and_follows_edits() {
         "--admin",
         &site.admin().to_string(),
     ]);
+    command.args(["--https-port", &https_port.to_string()]);
     let mut demo = Process::start(&mut command, &site.home.path().join("log"));
     let greeting = until("the greeting", || demo.log(), |log| log.contains("Ctrl-C"));
     let after = |label: &str| greeting.split_once(label).unwrap().1.lines().next().unwrap().trim().to_owned();
@@ -136,11 +140,14 @@ fn the_demo_serves_across_two_backends_and_follows_edits() {
     let answers = || {
         tally((0..8).map(|_| request(&mut connect(address).unwrap(), "/").unwrap().1)).into_iter().collect::<Vec<_>>()
     };
-    assert_eq!(answers(), [("Hello from blue\n".into(), 4), ("Hello from green\n".into(), 4)]);
+    assert_eq!(answers(), [("Hello from blue\n".into(), 6), ("Hello from green\n".into(), 2)]);
+    let trusted = std::fs::read_to_string(after("--cacert").split(' ').next().unwrap()).unwrap();
+    let mut secure = TlsClient::trusting(&trusted).connect(([127, 80, 0, 1], https_port).into(), "web.test").unwrap();
+    assert!(request(&mut secure, "/").unwrap().1.starts_with("Hello from"));
 
     let file = after("Edit it");
-    std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("weight: \"1\"", "weight: \"0\"")).unwrap();
-    until("only green", answers, |answers| answers.len() == 1);
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("\"weight\": 3", "\"weight\": 0")).unwrap();
+    until("only green", answers, |answers| answers.len() == 1 && answers[0].0.contains("green"));
     demo.signal(Signal::INT);
     assert!(until("its exit", || demo.exit_status(), Option::is_some).unwrap().success());
     assert!(!std::path::Path::new(&file).exists());

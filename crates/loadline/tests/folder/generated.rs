@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use loadline_dialects::{DIALECTS, reference_page};
+use loadline_dialects::{DIALECTS, explanations, reference_page};
 use loadline_lab::process::output;
 
 use crate::site::loadline;
@@ -41,4 +41,20 @@ fn the_examples_pass_a_strict_check() {
     let check = |path| output(loadline().args(["check", "--strict"]).arg(path), "").unwrap();
     let verdicts: Vec<String> = examples.map(|entry| check(entry.unwrap().path())).collect();
     assert!(!verdicts.is_empty() && verdicts.iter().all(|verdict| verdict.contains("accept  Service")), "{verdicts:?}");
+}
+
+#[test]
+fn every_row_names_a_test_that_exists() {
+    let files = ["crates/loadline/tests/folder", "lab/tests/cluster"]
+        .into_iter()
+        .flat_map(|dir| fs::read_dir(in_project(dir)).unwrap());
+    let sources: String = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    for key in explanations() {
+        assert!(
+            sources.contains(&format!("#[test]\nfn {}()", key.row.scenario)),
+            "{} names no test: {:?}",
+            key.key,
+            key.row.scenario
+        );
+    }
 }

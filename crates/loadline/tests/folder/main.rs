@@ -3,13 +3,20 @@
 
 mod access;
 mod admin;
+mod cases;
 mod commands;
 mod edits;
 mod files;
 mod generated;
+mod http;
+mod managed;
+mod managed_checks;
+mod plans;
 mod probes;
+mod routing;
 mod scheduling;
 mod site;
 mod state;
 mod tcp;
+mod tls;
 mod udp;

@@ -56,6 +56,9 @@ fn an_http_probe_can_ask_for_a_status_and_for_text() {
     let by_text = site.serve(&Service::new("text", &HTTP_PROBE).key("probe-expect", "ours").members(&members));
     let by_status =
         site.serve(&Service::new("status", &HTTP_PROBE).key("probe-status", "204, 500-599").members(&members));
+    let by_pattern = site
+        .serve(&Service::new("pattern", &HTTP_PROBE).key("probe-match", "! rstring ^ours(-sick)? ").members(&members));
+    assert_eq!(spread(by_pattern, 6), counts([("stranger", 6)]));
     assert_eq!((spread(by_text, 6), spread(by_status, 6)), (counts([("ours", 6)]), counts([("ours-sick", 6)])));
 }
 

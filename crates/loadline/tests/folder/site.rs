@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const PORT: u16 = 8080;
+pub const MANAGED: &str = "service.beta.kubernetes.io/managed-loadbalancer-";
 
 pub fn loadline() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_loadline"));
@@ -160,6 +161,14 @@ impl Site {
         SocketAddr::new(balancer["addresses"][0].as_str().unwrap().parse().unwrap(), PORT)
     }
 
+    /// With no probes, in front of a listener that the test drives.
+    pub fn bare(service: Service) -> (Self, SocketAddr, TcpListener) {
+        let mut site = Self::empty();
+        let member = TcpListener::bind((site.ip(250), 0)).unwrap();
+        let web = site.serve(&service.key("probe", "none").members(&[member.local_addr().unwrap()]));
+        (site, web, member)
+    }
+
     pub fn listener(&self, name: &str) -> Value {
         self.balancer(name)["listeners"][0].clone()
     }
@@ -210,6 +219,23 @@ impl Service {
         keys.iter().fold(Self { name: name.into(), object, members: Vec::new() }, |service, (key, value)| {
             service.key(key, value)
         })
+    }
+
+    /// Of the managed dialect, with a plan.
+    pub fn managed(name: &str, keys: &[(&str, &str)]) -> Self {
+        [("plan", "std-1g")]
+            .iter()
+            .chain(keys)
+            .fold(Self::new(name, &[]), |service, (key, value)| service.key(&format!("{MANAGED}{key}"), value))
+    }
+
+    /// One that only takes a share of another's traffic.
+    pub fn child(name: &str, members: &[SocketAddr]) -> Self {
+        Self::new(name, &[]).spec("type", json!("ClusterIP")).members(members)
+    }
+
+    pub fn ports(self, ports: &[u16]) -> Self {
+        self.spec("ports", ports.iter().map(|port| json!({"name": format!("p{port}"), "port": port})).collect())
     }
 
     pub fn key(mut self, key: &str, value: &str) -> Self {

@@ -10,12 +10,8 @@ use serde_json::json;
 
 use crate::site::{PORT, Service, Site};
 
-/// A balancer with no probes, in front of a listener that the test drives.
 fn bare(keys: &[(&str, &str)]) -> (Site, SocketAddr, TcpListener) {
-    let mut site = Site::empty();
-    let member = TcpListener::bind((site.ip(250), 0)).unwrap();
-    let web = site.serve(&Service::new("web", keys).key("probe", "none").members(&[member.local_addr().unwrap()]));
-    (site, web, member)
+    Site::bare(Service::new("web", keys))
 }
 
 fn pair(web: SocketAddr, member: &TcpListener) -> (TcpStream, TcpStream) {

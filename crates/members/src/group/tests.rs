@@ -22,8 +22,14 @@ fn plan(scheduler: Scheduler, weights: &[u32]) -> GroupPlan {
         drain_timeout: Seconds(30),
         proxy_protocol: None,
         probe: None,
+        passive: None,
     };
-    GroupPlan { policy, members: (0..).zip(weights).map(member).collect() }
+    GroupPlan {
+        service: ObjectRef::new("test", "web"),
+        policy,
+        transport: Default::default(),
+        members: (0..).zip(weights).map(member).collect(),
+    }
 }
 
 fn group(plan: &GroupPlan, previous: Option<&Group>) -> Group {

@@ -2,12 +2,15 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::pin::Pin;
 
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Bytes;
+use hyper::client::conn::{http1, http2};
 use hyper::header::{CONNECTION, HOST, USER_AGENT};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use loadline_model::{Check, Family, HttpCheck, quoted};
+use regex_lite::Regex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
@@ -20,6 +23,8 @@ use crate::proxy_protocol::probe_header;
 /// How much of a reply is searched for the expected text.
 const LONGEST_REPLY: usize = 16 * 1024;
 
+type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
 pub(super) enum Outcome {
     Passed(String),
     Failed(String),
@@ -31,8 +36,9 @@ pub(super) async fn run(target: &Target) -> Outcome {
     let limit = target.probe.timeout;
     let attempt = async {
         match &target.probe.check {
+            Check::Trial => Ok(Outcome::Passed("back on trial".into())),
             Check::Tcp => connect(target).await.map(|_| Outcome::Passed("connected".into())),
-            Check::Http(check) => http(connect(target).await?, target.address, check).await,
+            Check::Http(check) => http(target, check).await,
             Check::Udp { send, expect } => udp(target.address, send, expect.as_deref()).await,
         }
     };
@@ -40,7 +46,7 @@ pub(super) async fn run(target: &Target) -> Outcome {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(error)) if is_own_fault(&error) => Outcome::NotRun,
         Ok(Err(error)) if error.raw_os_error().is_some() => Outcome::Failed(error.kind().to_string()),
-        Ok(Err(error)) => Outcome::Failed(error.to_string()),
+        Ok(Err(error)) => Outcome::Failed(loadline_model::printable(&error.to_string())),
         Err(_) if matches!(target.probe.check, Check::Udp { expect: None, .. }) => {
             Outcome::Passed("no ICMP error".into())
         }
@@ -59,33 +65,46 @@ async fn connect(target: &Target) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-async fn http(stream: TcpStream, address: SocketAddr, check: &HttpCheck) -> io::Result<Outcome> {
-    let request = hyper::Request::get(&check.path)
-        .header(HOST, check.host.clone().unwrap_or_else(|| address.to_string()))
-        .header(USER_AGENT, "loadline-probe")
-        .header(CONNECTION, "close")
-        .body(Empty::<Bytes>::new())
-        .map_err(io::Error::other)?;
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+async fn http(target: &Target, check: &HttpCheck) -> io::Result<Outcome> {
+    let Target { connector, address, .. } = target;
+    let stream = TokioIo::new(connector.secure(connect(target).await?, *address, connector.http2).await?);
+    let host = check.host.clone().unwrap_or_else(|| address.to_string());
+    let request = hyper::Request::builder().header(USER_AGENT, "loadline-probe");
+    let (response, connection): (Boxed<hyper::Result<_>>, Boxed<hyper::Result<()>>) = if connector.http2 {
+        let request = request.uri(format!("{}://{host}{}", connector.scheme(), check.path)).body(Empty::<Bytes>::new());
+        let (mut sender, connection) =
+            http2::handshake(TokioExecutor::new(), stream).await.map_err(io::Error::other)?;
+        (Box::pin(sender.send_request(request.map_err(io::Error::other)?)), Box::pin(connection))
+    } else {
+        let request =
+            request.uri(&check.path).header(HOST, host).header(CONNECTION, "close").body(Empty::<Bytes>::new());
+        let (mut sender, connection) = http1::handshake(stream).await.map_err(io::Error::other)?;
+        (Box::pin(sender.send_request(request.map_err(io::Error::other)?)), Box::pin(connection))
+    };
     let exchange = async {
-        let response = sender.send_request(request).await.map_err(io::Error::other)?;
+        let response: hyper::Response<_> = response.await.map_err(io::Error::other)?;
         let status = response.status().as_u16();
         let answer = format!("GET {} gave {status}", check.path);
         if !check.statuses.iter().any(|span| span.contains(&status)) {
             return Ok(Outcome::Failed(answer));
         }
         let Some(expected) = &check.body else { return Ok(Outcome::Passed(answer)) };
+        let pattern = check.body_is_pattern.then(|| Regex::new(expected)).transpose().map_err(io::Error::other)?;
         let (mut body, mut start) = (response.into_body(), Vec::new());
-        while start.len() < LONGEST_REPLY
+        let mut is_found = false;
+        while !is_found
+            && start.len() < LONGEST_REPLY
             && let Some(frame) = body.frame().await
         {
             start.extend(frame.map_err(io::Error::other)?.into_data().unwrap_or_default());
-            if contains(&start[..start.len().min(LONGEST_REPLY)], expected) {
-                return Ok(Outcome::Passed(answer));
-            }
+            start.truncate(LONGEST_REPLY);
+            is_found = pattern.as_ref().map_or_else(
+                || contains(&start, expected),
+                |pattern| pattern.is_match(&String::from_utf8_lossy(&start)),
+            );
         }
-        Ok(Outcome::Failed(format!("{answer}, without {}", quoted(expected))))
+        let finding = format!("{answer}, {} {}", if is_found { "with" } else { "without" }, quoted(expected));
+        Ok(if is_found == check.body_is_barred { Outcome::Failed(finding) } else { Outcome::Passed(finding) })
     };
     // The connection's own end is no result: the exchange still has to read what it delivered.
     let drive = async {

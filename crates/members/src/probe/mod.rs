@@ -4,17 +4,19 @@ mod check;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::time::Duration;
 
-use loadline_model::{Policy, Probe, ProxyProtocol, hash_socket};
-use tokio::sync::Semaphore;
+use loadline_model::{Check, Passive, Policy, Probe, ProxyProtocol, hash_socket};
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::clock::{Moment, SharedMoment};
 use crate::health::{Health, Tracker};
 use crate::member::Member;
+use crate::transport::Connector;
 
 /// Each holds a file descriptor. Further probes wait their turn.
 pub const MOST_PROBES_AT_ONCE: usize = 1024;
@@ -24,6 +26,8 @@ pub(crate) struct Target {
     address: SocketAddr,
     probe: Probe,
     proxy_protocol: Option<ProxyProtocol>,
+    connector: Arc<Connector>,
+    passive: Option<Passive>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,19 +53,24 @@ impl Prober {
     }
 
     /// Has `member` probed as `policy` says. Under a changed probe it keeps its health until that has run.
-    pub(crate) fn watch(&self, member: &Member, policy: &Policy) {
+    pub(crate) fn watch(&self, member: &Member, policy: &Policy, connector: &Arc<Connector>) {
         let former = member.monitor.load_full();
         let Some(probe) = &policy.probe else { return member.monitor.store(None) };
+        // Only the port that takes the traffic expects the header, TLS or HTTP/2.
+        let is_traffic_port = probe.port.is_none_or(|port| port == member.address.port());
         let target = Target {
             address: SocketAddr::new(member.address.ip(), probe.port.unwrap_or(member.address.port())),
-            // Only the port that takes the traffic expects the header.
-            proxy_protocol: policy
-                .proxy_protocol
-                .filter(|_| probe.port.is_none_or(|port| port == member.address.port())),
+            proxy_protocol: policy.proxy_protocol.filter(|_| is_traffic_port),
+            connector: if is_traffic_port { Arc::clone(connector) } else { Arc::default() },
+            passive: policy.passive,
             probe: probe.clone(),
         };
         if former.as_ref().is_none_or(|former| *former.target != target) {
-            let health = former.as_ref().map_or(Health::Unprobed, |former| former.health());
+            let health = if probe.check == Check::Trial {
+                Health::Up
+            } else {
+                former.as_ref().map_or(Health::Unprobed, |former| former.health())
+            };
             member.monitor.store(Some(self.monitor(target, health)));
         }
     }
@@ -76,11 +85,18 @@ impl Prober {
             health: AtomicU8::new(health as u8),
             passed_at: SharedMoment::new(Moment::ZERO),
             state: Mutex::new((Tracker::new(health), None)),
+            errors: AtomicU32::new(0),
+            doubted: Arc::default(),
             task: OnceLock::new(),
             registry: Arc::clone(&self.monitors),
         });
         monitors.insert(Arc::clone(&monitor.target), Arc::downgrade(&monitor));
-        let probing = run(Arc::downgrade(&monitor), Arc::clone(&monitor.target), Arc::clone(&self.permits));
+        let probing = run(
+            Arc::downgrade(&monitor),
+            Arc::clone(&monitor.target),
+            Arc::clone(&monitor.doubted),
+            Arc::clone(&self.permits),
+        );
         monitor.task.get_or_init(|| self.runtime.spawn(probing).abort_handle());
         monitor
     }
@@ -94,6 +110,9 @@ pub(crate) struct Monitor {
     health: AtomicU8,
     passed_at: SharedMoment,
     state: Mutex<(Tracker, Option<LastProbe>)>,
+    /// Of real traffic, in a row.
+    errors: AtomicU32,
+    doubted: Arc<Notify>,
     task: OnceLock<AbortHandle>,
     registry: Arc<Monitors>,
 }
@@ -112,25 +131,45 @@ impl Monitor {
         locked(&self.state).1.clone()
     }
 
+    /// Takes note of real traffic, and returns whether passive checks are on.
+    pub fn observe(&self, is_good: bool) -> bool {
+        let Some(passive) = self.target.passive else { return false };
+        if is_good {
+            // Most traffic is good, and a read leaves the cache line shared.
+            if self.errors.load(Relaxed) > 0 {
+                self.errors.store(0, Relaxed);
+            }
+        } else if self.errors.fetch_add(1, Relaxed) + 1 >= passive.error_limit {
+            self.errors.store(0, Relaxed);
+            let why = format!("{} errors in a row in real traffic", passive.error_limit);
+            self.update(&why, |tracker| tracker.doubt(passive.action, &self.target.probe));
+            self.doubted.notify_one();
+        }
+        true
+    }
+
     /// Returns how long to pause.
-    fn record(&self, result: LastProbe) -> std::time::Duration {
-        let (tracker, last) = &mut *locked(&self.state);
-        let before = tracker.health();
-        tracker.record(result.passed, &self.target.probe);
-        self.health.store(tracker.health() as u8, Relaxed);
+    fn record(&self, result: LastProbe) -> Duration {
         if result.passed {
             self.passed_at.set(result.at);
+            self.errors.store(0, Relaxed);
         }
+        locked(&self.state).1 = Some(result.clone());
+        self.update(&result.detail, |tracker| tracker.record(result.passed, &self.target.probe))
+    }
+
+    fn update(&self, why: &str, change: impl FnOnce(&mut Tracker)) -> Duration {
+        let tracker = &mut locked(&self.state).0;
+        let before = tracker.health();
+        change(tracker);
+        self.health.store(tracker.health() as u8, Relaxed);
         match (before, tracker.health()) {
-            (Health::Down, Health::Up) => {
-                tracing::info!(member = %self.target.address, "member is up: {}", result.detail)
-            }
+            (Health::Down, Health::Up) => tracing::info!(member = %self.target.address, "member is up: {why}"),
             (Health::Up | Health::Unprobed, Health::Down) => {
-                tracing::warn!(member = %self.target.address, "member is down: {}", result.detail);
+                tracing::warn!(member = %self.target.address, "member is down: {why}")
             }
             _ => {}
         }
-        *last = Some(result);
         tracker.pause(&self.target.probe)
     }
 }
@@ -146,10 +185,14 @@ impl Drop for Monitor {
     }
 }
 
-async fn run(monitor: Weak<Monitor>, target: Arc<Target>, permits: Arc<Semaphore>) {
+async fn run(monitor: Weak<Monitor>, target: Arc<Target>, doubted: Arc<Notify>, permits: Arc<Semaphore>) {
     // Members that arrive together are all probed at once the first time, and spread over the interval after it.
     let mut phase = Some((hash_socket(target.address) % 1000 + 1) as f64 / 1000.0);
     loop {
+        if target.probe.check == Check::Trial {
+            doubted.notified().await;
+            sleep(target.probe.interval.into()).await;
+        }
         let permit = permits.acquire().await;
         let (started, at) = (Instant::now(), Moment::now());
         // Boxed, so that a sleeping monitor is small.
@@ -162,7 +205,9 @@ async fn run(monitor: Weak<Monitor>, target: Arc<Target>, permits: Arc<Semaphore
             check::Outcome::NotRun => target.probe.interval.into(),
         };
         drop(monitor);
-        sleep_until(started + pause.mul_f64(phase.take().unwrap_or(1.0))).await;
+        if target.probe.check != Check::Trial {
+            let _ = timeout_at(started + pause.mul_f64(phase.take().unwrap_or(1.0)), doubted.notified()).await;
+        }
     }
 }
 

@@ -93,8 +93,9 @@ impl<'a> Request<'a> {
             self.scope = pool.scope;
         } else if self.scope == Scope::Public && self.current.iter().any(|assigned| assigned.scope == Scope::Private) {
             self.scope = Scope::Private;
-            let message =
-                format!("the balancer stays private; set {SCOPE_KEY} to private to confirm, or to public to expose it");
+            let message = format!(
+                "the balancer stays private; say outright that it is private, or that it is public, as {SCOPE_KEY} does"
+            );
             diagnostics.push(Diagnostic::warning("stays_private", SCOPE_KEY, message));
         }
     }
@@ -120,6 +121,16 @@ impl<'a> Request<'a> {
     }
 
     fn grant(&self, wish: &AddressWish, diagnostics: &mut Vec<Diagnostic>) -> Result<Assigned, Diagnostic> {
+        if let Some(Stated { key, value: ip }) =
+            wish.fixed.as_ref().filter(|_| wish.reserved && !self.world.options.assume_ids)
+            && self.pool_of(*ip).is_none_or(|(_, pool)| pool.auto_assign)
+        {
+            let message = format!(
+                "{key} asks for {ip}, which is not reserved for namespace {}; put it in an AddressPool with autoAssign false",
+                self.namespace
+            );
+            return Err(Diagnostic::error("address_not_reserved", key, message));
+        }
         let wanted = |ip: &IpAddr| {
             Family::of(*ip) == wish.family
                 && wish.fixed.as_ref().is_none_or(|fixed| fixed.value == *ip)

@@ -1,13 +1,19 @@
 //! From one Service to the writes that bring its balancer, its claims and its status in step.
 
 mod addresses;
+mod certificates;
+mod children;
 mod references;
 mod status;
 
+use std::collections::BTreeMap;
+
 use loadline_model::{
-    BalancerId, Diagnostic, Event, FINALIZERS, Job, ObjectRef, Record, Service, ServiceStatus, Severity, Write,
+    BalancerId, CertificateSource, Diagnostic, Event, FINALIZERS, Job, ObjectRef, Record, Service, ServiceStatus,
+    Severity, Write,
 };
 
+use crate::need::Need;
 use crate::options::Classless;
 use crate::world::{Hold, World};
 
@@ -24,13 +30,28 @@ pub(crate) struct Admission {
     pub judgement: Option<Judgement>,
     /// It would take an address that someone else gives up.
     pub lacks_address: bool,
+    pub needs: Vec<Need>,
+}
+
+/// Holds an intent against the rest of the inputs.
+struct Review<'a> {
+    world: &'a World,
+    service: &'a ObjectRef,
+    stored: Option<&'a Record>,
+    diagnostics: Vec<Diagnostic>,
+    needs: Vec<Need>,
 }
 
 pub(crate) fn admit(world: &World, name: &ObjectRef) -> Admission {
     let id = BalancerId::of(name);
     match world.inputs.services.get(name) {
         Some(service) if is_ours(world, &id, service) => provide(world, name, &id, service),
-        service => Admission { job: tear_down(world, name, &id, service), judgement: None, lacks_address: false },
+        service => Admission {
+            job: tear_down(world, name, &id, service),
+            judgement: None,
+            lacks_address: false,
+            needs: Vec::new(),
+        },
     }
 }
 
@@ -51,21 +72,30 @@ fn is_ours(world: &World, id: &BalancerId, service: &Service) -> bool {
 
 fn provide(world: &World, name: &ObjectRef, id: &BalancerId, service: &Service) -> Admission {
     let stored = world.inputs.ledger.balancers.get(id);
-    let reading = loadline_dialects::read(service);
-    let mut diagnostics = reading.diagnostics;
+    let reading = loadline_dialects::read(name, service, stored.map(|stored| &stored.intent), &world.options.dialects);
+    let mut review = Review { world, service: name, stored, diagnostics: reading.diagnostics, needs: Vec::new() };
     let mut lacks_address = false;
-    let proposed = reading.intent.map(|intent| {
-        references::check(world, name, &intent, &mut diagnostics);
-        let addresses = addresses::assign(world, name, &intent.placement, &mut diagnostics);
+    let proposed = reading.intent.map(|mut intent| {
+        review.check_groups(&intent.access);
+        review.check_children(&mut intent);
+        review.find_secrets(&mut intent);
+        let addresses = addresses::assign(world, name, &intent.placement, &mut review.diagnostics);
         lacks_address = addresses.len() < intent.placement.addresses.len();
-        Record { service: name.clone(), addresses, intent }
+        Record { service: name.clone(), addresses, limits: review.limits(intent.plan.as_ref()), intent }
     });
     if world.options.strict {
-        let warnings = diagnostics.iter_mut().filter(|diagnostic| diagnostic.severity == Severity::Warning);
+        let warnings = review.diagnostics.iter_mut().filter(|diagnostic| diagnostic.severity == Severity::Warning);
         warnings.for_each(|warning| warning.severity = Severity::Error);
     }
+    let is_rejected = review.diagnostics.iter().any(Diagnostic::is_error);
+    let record = if is_rejected { last_good(world, id, stored) } else { proposed };
+    // After the verdict: a failed order must not undo the intent that it is tried again for.
+    record.iter().for_each(|record| review.report_orders(record));
+    let mut diagnostics: Vec<Diagnostic> = Vec::new();
+    for diagnostic in review.diagnostics {
+        diagnostics.extend((!diagnostics.contains(&diagnostic)).then_some(diagnostic));
+    }
     diagnostics.sort_by_key(|diagnostic| diagnostic.severity);
-    let record = if diagnostics.iter().any(Diagnostic::is_error) { last_good(world, id, stored) } else { proposed };
 
     // The order is what makes a crash harmless: the finalizer before anything that needs cleaning up, a claim
     // before the record that uses it, and a release only when neither record nor status shows the address.
@@ -80,15 +110,19 @@ fn provide(world: &World, name: &ObjectRef, id: &BalancerId, service: &Service) 
         let unclaimed =
             record.addresses.iter().filter(|assigned| !world.inputs.ledger.claims.contains_key(&assigned.ip));
         writes.extend(unclaimed.map(|assigned| Write::Claim(assigned.ip)));
+        let inline: BTreeMap<_, _> = reading.inline.into_iter().filter(|_| !is_rejected).collect();
+        let unkept = inline.into_iter().filter(|(name, kept)| world.inputs.vault.get(name) != Some(kept));
+        writes.extend(unkept.map(|(name, kept)| Write::Keep(name, Some(kept))));
         writes.extend((stored != Some(record)).then(|| Write::Record(Box::new(record.clone()))));
     }
     let status = status::status(world, service, record.as_ref(), &diagnostics);
-    let events = status::events(service, &status, stored, record.as_ref(), &diagnostics);
+    let mut events = status::events(service, &status, stored, record.as_ref());
+    events.extend(status::complaints(service, &status, &diagnostics, reading.dialect.failure_reason));
     writes.extend((status != service.status).then_some(Write::Status(status)));
     writes.extend(releases(world, id, record.as_ref()));
 
-    let judgement = Some(Judgement { dialect: reading.dialect, diagnostics });
-    Admission { job: Job { service: name.clone(), writes, events }, judgement, lacks_address }
+    let judgement = Some(Judgement { dialect: reading.dialect.name, diagnostics });
+    Admission { job: Job { service: name.clone(), writes, events }, judgement, lacks_address, needs: review.needs }
 }
 
 /// The stored record, less any address that has turned out to be another's.
@@ -125,13 +159,20 @@ fn tear_down(world: &World, name: &ObjectRef, id: &BalancerId, service: Option<&
     Job { service: name.clone(), writes, events }
 }
 
+/// Frees the addresses and the inline certificates that the record, if any, doesn't use.
 fn releases(world: &World, id: &BalancerId, record: Option<&Record>) -> Vec<Write> {
-    let used = |ip| record.is_some_and(|record| record.addresses.iter().any(|assigned| assigned.ip == ip));
-    world
+    let has_address = |ip| record.is_some_and(|record| record.addresses.iter().any(|assigned| assigned.ip == ip));
+    let has_inline = |name: &String| {
+        let mut sources = record.iter().flat_map(|record| record.intent.certificates());
+        sources.any(|source| matches!(&source.value, CertificateSource::Inline(used) if used == name))
+    };
+    let claims = world
         .holds
         .targets(&Hold::Claim(id.clone()))
         .iter()
-        .filter(|ip| !used(**ip))
-        .map(|ip| Write::Release(*ip))
+        .filter(|ip| !has_address(**ip))
+        .map(|ip| Write::Release(*ip));
+    claims
+        .chain(world.inline.sources(id).filter(|name| !has_inline(name)).map(|name| Write::Keep(name.clone(), None)))
         .collect()
 }

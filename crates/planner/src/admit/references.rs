@@ -1,21 +1,75 @@
-//! Names that guard access must exist: there is never a fallback for them.
+//! Checks the names that an intent takes from the inventory.
 
-use loadline_model::{Diagnostic, Intent, ObjectRef, Stated, quoted};
+use loadline_model::{Access, Allow, Diagnostic, Limits, Stated, quoted};
 
-use crate::inventory::find;
-use crate::world::World;
+use super::Review;
+use crate::inventory::{STANDARD_PLAN, find, standard_plan};
 
-pub(super) fn check(world: &World, service: &ObjectRef, intent: &Intent, diagnostics: &mut Vec<Diagnostic>) {
-    let Some(Stated { key, value: names }) = &intent.access.security_groups else { return };
-    let known = |name: &str| {
-        world.options.assume_ids || find(&world.inputs.security_groups, name, &service.namespace).is_some()
-    };
-    for name in names.iter().filter(|name| !known(name)) {
-        let message = format!(
-            "{key} names {}, but namespace {} has no SecurityGroup with that name or ID; declare it, or remove it here",
-            quoted(name),
-            service.namespace
-        );
-        diagnostics.push(Diagnostic::error("unknown_security_group", key, message));
+impl Review<'_> {
+    pub fn check_groups(&mut self, access: &Access) {
+        let Some(Stated { key, value: names }) =
+            access.security_groups.as_ref().filter(|_| !self.world.options.assume_ids)
+        else {
+            return;
+        };
+        let (groups, namespace) = (&self.world.inputs.security_groups, &self.service.namespace);
+        let is_open = access.networks.is_none() && names.iter().all(|name| find(groups, name, namespace).is_none());
+        for name in names {
+            let Some((_, group)) = find(groups, name, namespace) else {
+                let unknown = format!(
+                    "{key} names {}, but namespace {namespace} has no SecurityGroup with that name or ID",
+                    quoted(name)
+                );
+                let code = "unknown_security_group";
+                self.diagnostics.push(match (access.skips_unknown_groups, is_open) {
+                    (false, _) => Diagnostic::error(code, key, format!("{unknown}; declare it, or remove it here")),
+                    (true, false) => Diagnostic::warning(code, key, format!("{unknown}; it is skipped")),
+                    (true, true) => Diagnostic::warning(
+                        code,
+                        key,
+                        format!("{unknown}; it is skipped, and access is not restricted by groups"),
+                    ),
+                });
+                continue;
+            };
+            let allowed = Allow::only(group.allow.iter().map(|rule| rule.network));
+            if let Some(networks) =
+                access.networks.as_ref().filter(|networks| !Allow::only(networks.value.clone()).covers(&allowed))
+            {
+                let message =
+                    format!("the group {} admits clients beyond {}; the two add up", quoted(name), networks.key);
+                self.diagnostics.push(Diagnostic::warning("group_widens_ranges", key, message));
+            }
+        }
+    }
+
+    pub fn limits(&mut self, plan: Option<&Stated<String>>) -> Limits {
+        let Some(Stated { key, value: name }) = plan else { return Limits::default() };
+        let (options, plans) = (&self.world.options, &self.world.inputs.plans);
+        let built_in = (name == STANDARD_PLAN && !plans.contains_key(name)).then(standard_plan);
+        let found = find(plans, name, &self.service.namespace).map(|(_, plan)| plan).or(built_in.as_ref());
+        let Some(plan) = found.filter(|plan| plan.enabled) else {
+            if found.is_some() || !options.assume_ids {
+                let message = format!(
+                    "{key} names {}, but there is no enabled Plan with that name or ID; declare it, or use {STANDARD_PLAN}",
+                    quoted(name)
+                );
+                self.diagnostics.push(Diagnostic::error("unknown_lb_plan", key, message));
+            }
+            return Limits::default();
+        };
+        if !plan.regions.is_empty() && !options.region.as_ref().is_some_and(|region| plan.regions.contains(region)) {
+            let here = options
+                .region
+                .as_deref()
+                .map_or("no --region is given".into(), |region| format!("this is {}", quoted(region)));
+            let message = format!(
+                "{key} names {}, which is offered only in {}, and {here}",
+                quoted(name),
+                plan.regions.join(", ")
+            );
+            self.diagnostics.push(Diagnostic::error("lb_plan_not_in_region", key, message));
+        }
+        plan.limits
     }
 }

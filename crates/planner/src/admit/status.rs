@@ -82,15 +82,17 @@ fn ready(world: &World, service: &Service, record: Option<&Record>) -> Condition
         .unwrap_or_else(|| condition(READY_CONDITION, false, "Starting", "No machine serves the address yet."))
 }
 
-/// Events tell of changes only, so that there are none at rest.
+/// A condition of `status`, if the Service doesn't show it yet. Events tell of changes only, so there are none at rest.
+fn changed<'a>(service: &Service, status: &'a ServiceStatus, kind: &str) -> Option<&'a Condition> {
+    status.condition(kind).filter(|new| service.status.condition(kind) != Some(new))
+}
+
 pub(super) fn events(
     service: &Service,
     status: &ServiceStatus,
     stored: Option<&Record>,
     record: Option<&Record>,
-    diagnostics: &[Diagnostic],
 ) -> Vec<Event> {
-    let changed = |kind| status.condition(kind).filter(|new| service.status.condition(kind) != Some(new));
     let mut events = Vec::new();
     let addresses = || status.addresses().map(|ip| ip.to_string()).collect::<Vec<_>>().join(" and ");
     if record.is_some() && status.ingress != service.status.ingress && !status.ingress.is_empty() {
@@ -99,18 +101,26 @@ pub(super) fn events(
     } else if record != stored {
         events.push(Event::normal("UpdatedLoadBalancer", "The balancer follows the Service's new configuration"));
     }
-    if changed(ACCEPTED_CONDITION).is_some() {
-        events.extend(diagnostics.iter().take(MOST_EVENTS).filter_map(|diagnostic| {
-            let reason = match diagnostic.severity {
-                Severity::Error => "SyncLoadBalancerFailed",
-                Severity::Warning => "LoadBalancerWarning",
-                Severity::Note => return None,
-            };
-            Some(Event { diagnostic: Some(diagnostic.clone()), ..Event::warning(reason, diagnostic.to_string()) })
-        }));
-    }
-    if let Some(ready) = changed(READY_CONDITION).filter(|ready| ready.reason == "NotServed") {
+    if let Some(ready) = changed(service, status, READY_CONDITION).filter(|ready| ready.reason == "NotServed") {
         events.push(Event::warning("UnAvailableLoadBalancer", &ready.message));
     }
     events
+}
+
+pub(super) fn complaints(
+    service: &Service,
+    status: &ServiceStatus,
+    diagnostics: &[Diagnostic],
+    failure_reason: &'static str,
+) -> Vec<Event> {
+    let complaint = |diagnostic: &Diagnostic| {
+        let reason = match diagnostic.severity {
+            Severity::Error => failure_reason,
+            Severity::Warning => "LoadBalancerWarning",
+            Severity::Note => return None,
+        };
+        Some(Event { diagnostic: Some(diagnostic.clone()), ..Event::warning(reason, diagnostic.to_string()) })
+    };
+    let is_news = changed(service, status, ACCEPTED_CONDITION).is_some();
+    diagnostics.iter().filter(|_| is_news).take(MOST_EVENTS).filter_map(complaint).collect()
 }

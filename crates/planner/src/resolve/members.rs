@@ -4,25 +4,17 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use loadline_model::{
-    Check, Diagnostic, Endpoint, EndpointState, Family, GroupPlan, Listener, Locality, MemberKind, MemberPlan, Node,
-    ObjectRef, Protocol, Service, Standing, is_host_address,
+    Check, Endpoint, EndpointState, Family, Listener, Locality, MemberKind, MemberPlan, Node, ObjectRef, Policy,
+    Protocol, Service, ServicePort, Standing, is_host_address,
 };
 
-use super::Need;
+use super::Resolver;
+use crate::need::Need;
 use crate::options::Site;
-use crate::world::{Hold, World};
+use crate::world::Hold;
 
 pub(super) const NO_ELIGIBLE_NODE: &str = "no eligible node: remove the label \
     node.kubernetes.io/exclude-from-external-load-balancers from one, or run with --ignore-exclude-label";
-
-/// More would say nothing new.
-const MOST_DIAGNOSTICS: usize = 20;
-
-pub(super) struct Finder<'a> {
-    world: &'a World,
-    diagnostics: Vec<Diagnostic>,
-    needs: Vec<Need>,
-}
 
 /// An endpoint that serves one listener's port.
 struct Serving<'a> {
@@ -31,48 +23,40 @@ struct Serving<'a> {
     weight: u32,
 }
 
-impl<'a> Finder<'a> {
-    pub fn new(world: &'a World) -> Self {
-        Self { world, diagnostics: Vec::new(), needs: Vec::new() }
-    }
-
-    pub fn finish(self) -> (Vec<Diagnostic>, Vec<Need>) {
-        (self.diagnostics, self.needs)
-    }
-
-    /// Port names and node ports come from the Service as it is now, even if that edit was rejected: a node port
-    /// that it has given up may already be another Service's.
-    pub fn group(&mut self, name: &ObjectRef, listener: &Listener, family: Family) -> GroupPlan {
-        self.needs.push(Need::Service(name.clone()));
+impl<'a> Resolver<'a> {
+    /// The members that the Service `name` has for a listener, and the policy as it applies to them.
+    pub fn members(
+        &mut self,
+        name: &ObjectRef,
+        port: Option<&ServicePort>,
+        listener: &Listener,
+        family: Family,
+    ) -> (Policy, Vec<MemberPlan>) {
         let service = self.world.inputs.services.get(name);
-        let port = service.and_then(|service| {
-            service.ports.iter().find(|port| (port.port, port.protocol) == (listener.port, listener.protocol))
-        });
         let endpoints =
             self.endpoints(name, port.map_or(&listener.port_name, |port| &port.name), listener.protocol, family);
         let node_port = port.and_then(|port| port.node_port).filter(|_| listener.members == MemberKind::NodePorts);
         self.needs.extend(node_port.map(|_| Need::Nodes));
+        let on_nodes = service.zip(node_port).filter(|_| !self.world.inputs.nodes.is_empty());
 
         let mut policy = listener.policy.clone();
-        let mut members = match service.zip(node_port).filter(|_| !self.world.inputs.nodes.is_empty()) {
-            Some((service, node_port)) => self.nodes(service, &endpoints, node_port, family),
-            None => {
-                // Pods stand in for missing node ports, and have no node's health port.
-                let health_port = service.and_then(|service| service.health_node_port);
-                if let Some(probe) =
-                    policy.probe.as_mut().filter(|probe| probe.port.is_some() && probe.port == health_port)
-                {
-                    (probe.check, probe.port) = (Check::Tcp, None);
-                    policy.probe.take_if(|_| listener.protocol == Protocol::Udp);
-                }
-                endpoints.iter().map(|serving| self.pod(service, serving)).collect()
+        if let Some(probe) = policy.probe.as_mut().filter(|probe| probe.asks_the_node) {
+            // Pods have no node's health port, and nor has a child under the Cluster policy.
+            probe.port = on_nodes.and_then(|(service, _)| service.health_node_port);
+            if probe.port.is_none() {
+                (probe.check, probe.asks_the_node) = (Check::Tcp, false);
+                policy.probe.take_if(|_| listener.protocol == Protocol::Udp);
             }
+        }
+        let mut members = match on_nodes {
+            Some((service, node_port)) => self.nodes(service, &endpoints, node_port, family),
+            None => endpoints.iter().map(|serving| self.pod(service, serving)).collect(),
         };
         members.retain(|member| self.may_forward_to(member.address, listener.protocol));
         // An endpoint can stand in two slices while it moves between them.
         members.sort_by_key(|member| (member.address, member.standing));
         members.dedup_by_key(|member| member.address);
-        GroupPlan { policy, members }
+        (policy, members)
     }
 
     /// Those of `family`, or else of the other: the proxy can change family.
@@ -175,12 +159,5 @@ impl<'a> Finder<'a> {
         records
             .flat_map(|record| &record.intent.listeners)
             .any(|listener| (listener.port, listener.protocol) == (port, protocol))
-    }
-
-    fn report(&mut self, code: &str, message: String) {
-        let diagnostic = Diagnostic::warning(code, "spec.ports", message);
-        if self.diagnostics.len() < MOST_DIAGNOSTICS && !self.diagnostics.contains(&diagnostic) {
-            self.diagnostics.push(diagnostic);
-        }
     }
 }

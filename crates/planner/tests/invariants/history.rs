@@ -111,6 +111,8 @@ impl Wish {
                 protocol: Protocol::Tcp,
                 port: 80,
                 node_port: Some(30_000),
+                target_port: None,
+                http2: false,
             }],
             dual_stack: self.dual_stack,
             load_balancer_ip: self.fixed.map(|last| format!("192.0.2.{last}")),

@@ -16,7 +16,7 @@ pub(super) const PIPE_SIZE: usize = 1 << 20;
 const MOST_PIPES: usize = 16;
 
 pub(crate) struct Buffers {
-    pub(super) scratch: Box<[u8]>,
+    pub scratch: Box<[u8]>,
     spare_pipes: Vec<Pipe>,
     pipes: usize,
 }

@@ -1,26 +1,38 @@
 use std::io;
 use std::net::SocketAddr;
 
-use loadline_members::{Flow, InUse, Moment, is_own_fault};
+use loadline_members::{Flow, Group, InUse, Moment, is_own_fault, proxy_header};
 use rustix::io::Errno;
 use rustix::net::{SocketType, sockopt};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::BOTH_WAYS;
 use crate::listener::Listener;
+use crate::routing::Subject;
 use crate::socket::{Socket, register, towards};
 
-/// Tries members until one accepts. Nothing has been sent to any, so another try is always safe.
-pub(super) async fn to_member(listener: &Listener, flow: Flow, speaks_first: bool) -> Option<(InUse, Socket)> {
+/// Tries members until one accepts. Nothing has been sent to any, so another try is always safe. Also returns the
+/// PROXY header, if the member is to get one.
+pub(super) async fn to_member(
+    listener: &Listener,
+    subject: Subject<'_>,
+    flow: Flow,
+    speaks_first: bool,
+) -> Option<(InUse, Socket, Vec<u8>)> {
     let mut tried = Vec::new();
     loop {
         // Read again for each try: the members may have changed while the last one waited.
-        let (member, limit, retries) = {
-            let group = &listener.config.load().group;
-            (group.pick(flow, &tried, Moment::now())?, group.policy.connect_timeout, group.policy.connect_retries)
+        let (member, limit, retries, version) = {
+            let config = listener.config.load();
+            let (Group { policy, .. }, member) = config.router.pick(subject, flow, &tried)?;
+            (member, policy.connect_timeout, policy.connect_retries, policy.proxy_protocol)
         };
-        match timeout(limit.into(), connect(member.address, speaks_first)).await {
-            Ok(Ok(stream)) => return Some((member, stream)),
+        match timeout(limit.into(), connect(member.address, speaks_first || version.is_some())).await {
+            Ok(Ok(socket)) => {
+                member.report_answer(true);
+                return Some((member, socket, version.map(|version| proxy_header(version, flow)).unwrap_or_default()));
+            }
             Ok(Err(error)) if is_own_fault(&error) => return None,
             Ok(Err(_)) | Err(_) => member.report_failure(Moment::now()),
         }
@@ -31,7 +43,11 @@ pub(super) async fn to_member(listener: &Listener, flow: Flow, speaks_first: boo
     }
 }
 
-async fn connect(member: SocketAddr, speaks_first: bool) -> io::Result<Socket> {
+pub(crate) fn into_stream(socket: Socket) -> io::Result<TcpStream> {
+    TcpStream::from_std(socket.into_inner().into())
+}
+
+pub(crate) async fn connect(member: SocketAddr, speaks_first: bool) -> io::Result<Socket> {
     let socket = towards(member, SocketType::STREAM)?;
     sockopt::set_tcp_nodelay(&socket, true)?;
     if speaks_first {

@@ -1,8 +1,10 @@
-//! TCP: accept, connect to a member, and relay.
+//! TCP: accept, and either hand over to TLS and HTTP, or connect to a member and relay.
 
 mod buffers;
 mod connect;
+mod hello;
 mod relay;
+mod secure;
 
 use std::convert::Infallible;
 use std::io;
@@ -13,12 +15,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use buffers::Buffers;
-use loadline_members::{Flow, is_own_fault, proxy_header};
+pub(crate) use connect::{connect, into_stream};
+use loadline_members::{Direction, Flow, is_own_fault};
 use rustix::io::Errno;
 use rustix::net::{SocketFlags, acceptfrom_with, sockopt};
 use tokio::io::Interest;
 
 use crate::listener::{Listener, count};
+use crate::routing::Subject;
 use crate::session::Entry;
 use crate::socket::register;
 use crate::worker::Worker;
@@ -55,36 +59,43 @@ pub(crate) async fn serve(worker: Rc<Worker>, listener: Arc<Listener>, socket: O
 }
 
 fn admit(worker: &Rc<Worker>, listener: &Arc<Listener>, stream: OwnedFd, client: SocketAddr) {
-    let refusals = if !listener.config.load().allow.admits(client.ip()) {
+    let (config, flow) = (listener.config.load(), Flow { client, listener: listener.key.address });
+    // While a challenge is open, a barred client is let in far enough to show whether it is the CA.
+    let refusals = if !config.allow.admits(client.ip()) && config.challenges.is_empty() {
         &listener.counters.refused_by_access
-    } else if worker.sessions.is_full() {
+    } else if worker.sessions.is_full() || !listener.limiter.try_open() {
         &listener.counters.refused_at_limit
+    } else if config.http.is_some() || config.terminates_tls() {
+        return drop(
+            worker.sessions.start(listener, |session| secure::serve(Rc::clone(worker), session, stream, flow)),
+        );
     } else {
-        let flow = Flow { client, listener: listener.key.address };
-        worker.sessions.start(listener, |session| forward(Rc::clone(worker), session, stream, flow));
-        return;
+        return drop(worker.sessions.start(listener, |session| forward(Rc::clone(worker), session, stream, flow)));
     };
     count(refusals);
     reset_on_close(&stream);
 }
 
 async fn forward(worker: Rc<Worker>, session: Entry, client: OwnedFd, flow: Flow) {
-    let version = session.listener.config.load().group.policy.proxy_protocol;
-    let mut opening = version.map(|version| proxy_header(version, flow)).unwrap_or_default();
     // A client that speaks first has mostly done so by now.
-    let Ok(early) = worker.tcp.borrow_mut().read_early(&client, &mut opening) else { return };
-    session.moved(early, 0);
+    let mut opening = Vec::new();
+    let early = worker.tcp.borrow_mut().read_early(&client, &mut opening);
+    let (Ok(_), Ok(client)) = (early, register(client, BOTH_WAYS)) else { return };
     // Boxed, so that an idle connection doesn't carry the state of its beginning.
-    let Some((member, stream)) = Box::pin(connect::to_member(&session.listener, flow, !opening.is_empty())).await
+    let has_rules = session.listener.config.load().router.has_rules();
+    let sni = if has_rules { Box::pin(hello::server_name(&worker, &client, &mut opening)).await } else { None };
+    session.charge(Direction::FromClient, opening.len());
+    let subject = Subject { sni: sni.as_deref(), ..Subject::default() };
+    let Some((member, stream, header)) =
+        Box::pin(connect::to_member(&session.listener, subject, flow, !opening.is_empty())).await
     else {
         count(&session.listener.counters.refused_for_no_member);
         return reset_on_close(&client);
     };
     let _ = session.member.set(member);
-    session.moved(0, 0);
-    if let Ok(client) = register(client, BOTH_WAYS) {
-        relay::relay(&worker, &session, &client, &stream, opening).await;
-    }
+    session.touch();
+    opening.splice(..0, header);
+    relay::relay(&worker, &session, &client, &stream, opening).await;
 }
 
 /// Makes the peer see an error, where an orderly close would look like a complete answer.

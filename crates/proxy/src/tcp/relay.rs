@@ -1,11 +1,14 @@
 //! Moves bytes both ways between two sockets, holding no buffer while both are quiet.
 
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use loadline_members::Direction;
 use rustix::io::{Errno, Result};
 use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, shutdown};
 use rustix::pipe::{SpliceFlags, splice};
+use tokio::time::{Sleep, sleep};
 
 use super::buffers::{PIPE_SIZE, Pipe};
 use super::reset_on_close;
@@ -20,15 +23,11 @@ const SMALLEST_SPLICE: usize = 4096;
 
 /// Sends `opening` to the member first. Each side's end of stream is passed on, and so is a reset.
 pub(super) async fn relay(worker: &Worker, session: &Session, client: &Socket, member: &Socket, opening: Vec<u8>) {
-    let mut up = Direction::new(worker, client, member, opening);
-    let mut down = Direction::new(worker, member, client, Vec::new());
+    let mut up = Half::new(worker, session, Direction::FromClient, [client, member], opening);
+    let mut down = Half::new(worker, session, Direction::ToClient, [member, client], Vec::new());
     loop {
         let step = poll_fn(|cx| {
             let polls = [up.poll(cx), down.poll(cx)];
-            let (sent, received) = (std::mem::take(&mut up.moved), std::mem::take(&mut down.moved));
-            if sent + received > 0 {
-                session.moved(sent, received);
-            }
             match polls {
                 [Poll::Ready(Step::Reset), _] | [_, Poll::Ready(Step::Reset)] => Poll::Ready(Step::Reset),
                 [Poll::Ready(Step::Ended), Poll::Ready(Step::Ended)] => Poll::Ready(Step::Ended),
@@ -72,24 +71,35 @@ enum Backlog {
     Pipe { pipe: Pipe, left: usize },
 }
 
-struct Direction<'a> {
+/// One direction of the relay.
+struct Half<'a> {
     worker: &'a Worker,
+    session: &'a Session,
+    direction: Direction,
     from: &'a Socket,
     to: &'a Socket,
     state: State,
     backlog: Backlog,
-    moved: usize,
+    /// Until the plan's bandwidth allows another read.
+    pause: Option<Pin<Box<Sleep>>>,
 }
 
-impl<'a> Direction<'a> {
-    fn new(worker: &'a Worker, from: &'a Socket, to: &'a Socket, opening: Vec<u8>) -> Self {
+impl<'a> Half<'a> {
+    fn new(
+        worker: &'a Worker,
+        session: &'a Session,
+        direction: Direction,
+        [from, to]: [&'a Socket; 2],
+        opening: Vec<u8>,
+    ) -> Self {
         let backlog = if opening.is_empty() { Backlog::None } else { Backlog::Heap { bytes: opening, sent: 0 } };
-        Self { worker, from, to, state: State::Copying, backlog, moved: 0 }
+        Self { worker, session, direction, from, to, state: State::Copying, backlog, pause: None }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
+        let mut moved = 0;
         while matches!(self.state, State::Copying | State::Splicing) {
-            if self.moved >= BYTES_A_TURN {
+            if moved >= BYTES_A_TURN {
                 return Poll::Ready(Step::Yield);
             }
             if !matches!(self.backlog, Backlog::None) {
@@ -99,25 +109,36 @@ impl<'a> Direction<'a> {
                 }
                 continue;
             }
+            if let Some(pause) = &mut self.pause {
+                ready!(pause.as_mut().poll(cx));
+                self.pause = None;
+            }
             let Ok(mut readable) = ready!(self.from.poll_read_ready(cx)) else { return Poll::Ready(Step::Reset) };
             let pipe = if self.state == State::Splicing { self.worker.tcp.borrow_mut().take_pipe() } else { None };
-            match if let Some(pipe) = pipe { self.splice_in(pipe) } else { self.copy() } {
-                Ok(More::Maybe) => {}
-                Ok(More::No) | Err(Errno::AGAIN) => readable.clear_ready(),
+            let most = self.session.listener.limiter.chunk();
+            match if let Some(pipe) = pipe { self.splice_in(pipe, most) } else { self.copy(most) } {
+                Ok((length, more)) => {
+                    moved += length;
+                    self.session.touch();
+                    self.pause = self.session.charge(self.direction, length).map(|pause| Box::pin(sleep(pause)));
+                    if let More::No = more {
+                        readable.clear_ready();
+                    }
+                }
+                Err(Errno::AGAIN) => readable.clear_ready(),
                 Err(_) => return Poll::Ready(Step::Reset),
             }
         }
         Poll::Ready(Step::Ended)
     }
 
-    fn copy(&mut self) -> Result<More> {
+    fn copy(&mut self, most: usize) -> Result<(usize, More)> {
         let scratch = &mut self.worker.tcp.borrow_mut().scratch;
-        let (length, _) = recv(self.from, &mut scratch[..], RecvFlags::empty())?;
-        let filled = length == scratch.len();
-        self.moved += length;
+        let most = most.min(scratch.len());
+        let (length, _) = recv(self.from, &mut scratch[..most], RecvFlags::empty())?;
         self.state = match length {
             0 => State::Ending,
-            _ if filled => State::Splicing,
+            _ if length == scratch.len() => State::Splicing,
             _ => State::Copying,
         };
         if length > 0 {
@@ -129,13 +150,13 @@ impl<'a> Direction<'a> {
             }
         }
         // A short read has emptied the socket, so the read that would say so is saved.
-        Ok(if filled { More::Maybe } else { More::No })
+        Ok((length, if length == most { More::Maybe } else { More::No }))
     }
 
-    fn splice_in(&mut self, pipe: Pipe) -> Result<More> {
-        let spliced = splice(self.from, None, &pipe.writer, None, PIPE_SIZE, SpliceFlags::NONBLOCK | SpliceFlags::MOVE);
+    fn splice_in(&mut self, pipe: Pipe, most: usize) -> Result<(usize, More)> {
+        let spliced =
+            splice(self.from, None, &pipe.writer, None, most.min(PIPE_SIZE), SpliceFlags::NONBLOCK | SpliceFlags::MOVE);
         let left = spliced.unwrap_or(0);
-        self.moved += left;
         if left < SMALLEST_SPLICE && spliced != Err(Errno::AGAIN) {
             // That includes 0, which may be the end of the stream or only urgent data: the next read tells.
             self.state = State::Copying;
@@ -146,7 +167,7 @@ impl<'a> Direction<'a> {
             self.backlog = Backlog::Pipe { pipe, left };
         }
         // A pipe can run out of slots before the socket runs out of bytes.
-        spliced.map(|_| More::Maybe)
+        spliced.map(|length| (length, More::Maybe))
     }
 
     /// Writes what it can of the backlog, and returns false if the destination is full.
@@ -169,7 +190,8 @@ impl<'a> Direction<'a> {
         match done {
             Err(Errno::AGAIN) => return false,
             Ok(true) => self.drop_backlog(),
-            Ok(false) => {}
+            // A slow reader is not an idle one.
+            Ok(false) => self.session.touch(),
             // The destination is gone, but what it sent before may still be unread: the other direction goes on.
             Err(_) => self.state = State::Ended,
         }
@@ -196,7 +218,7 @@ enum More {
     No,
 }
 
-impl Drop for Direction<'_> {
+impl Drop for Half<'_> {
     fn drop(&mut self) {
         self.drop_backlog();
     }

@@ -12,13 +12,14 @@ use std::sync::Arc;
 
 pub(crate) use batch::Batch;
 use hashlink::LinkedHashMap;
-use loadline_members::{Flow, Health, Moment, is_own_fault};
+use loadline_members::{Direction, Flow, Health, Moment, is_own_fault};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, SocketType, connect, send, sendto};
 use tokio::io::Interest;
 use tokio::task::yield_now;
 
 use crate::listener::{Config, Listener, count};
+use crate::routing::Subject;
 use crate::session::{Entry, Session};
 use crate::socket::{Socket, register, towards};
 use crate::worker::Worker;
@@ -72,6 +73,9 @@ impl Port {
         let config = self.listener.config.load();
         for (client, payload) in batch.senders().zip(batch.payloads()) {
             match client.filter(|client| config.allow.admits(client.ip())) {
+                Some(_) if !self.listener.limiter.try_charge(Direction::FromClient, payload.len(), Moment::now()) => {
+                    count(&self.listener.counters.refused_at_limit)
+                }
                 Some(client) => self.forward(&config, client, payload),
                 None => count(&self.listener.counters.refused_by_access),
             }
@@ -98,7 +102,7 @@ impl Port {
     fn open(self: &Rc<Self>, config: &Config, client: SocketAddr) -> Option<OpenFlow> {
         let counters = &self.listener.counters;
         let flow = Flow { client, listener: self.listener.key.address };
-        let Some(member) = config.group.pick(flow, &[], Moment::now()) else {
+        let Some((_, member)) = config.router.pick(Subject::default(), flow, &[]) else {
             count(&counters.refused_for_no_member);
             return None;
         };
@@ -114,6 +118,10 @@ impl Port {
                 return None;
             }
         };
+        if !self.listener.limiter.try_open() {
+            count(&counters.refused_at_limit);
+            return None;
+        }
         let session = self.worker.sessions.start(&self.listener, |session| {
             Replies { port: Rc::downgrade(self), session, upstream: Rc::clone(&upstream), client }.run()
         });
@@ -135,7 +143,8 @@ impl OpenFlow {
             member.report_failure(Moment::now());
             return false;
         }
-        self.session.moved(payload.len(), 0);
+        self.session.count(Direction::FromClient, payload.len());
+        self.session.touch();
         true
     }
 }
@@ -176,9 +185,13 @@ impl Replies {
             Err(error) if Errno::from_io_error(&error).is_some_and(is_unreachable) => return Err(error),
             Err(error) => return Ok(error.kind() != io::ErrorKind::WouldBlock),
         }
-        for payload in batch.payloads() {
+        self.session.touch();
+        for payload in batch
+            .payloads()
+            .filter(|payload| port.listener.limiter.try_charge(Direction::ToClient, payload.len(), Moment::now()))
+        {
             let sent = sendto(&port.socket, payload, SendFlags::empty(), &self.client);
-            self.session.moved(0, sent.unwrap_or(0));
+            self.session.count(Direction::ToClient, sent.unwrap_or(0));
         }
         Ok(batch.is_full())
     }

@@ -11,7 +11,7 @@ use loadline_model::{BalancerId, Change, LEDGER_FORMAT, ObjectRef, Record};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{FIELD_MANAGER, roster};
+use super::{FIELD_MANAGER, roster, vault};
 use crate::objects::{self, GROUP, VERSION};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,14 +21,18 @@ pub(super) enum Kind {
     Node,
     AddressPool,
     SecurityGroup,
+    Plan,
+    Secret,
     Balancer,
     AddressClaim,
+    Kept,
     Machine,
     PeerSecret,
 }
 
 pub(super) const KIND_COUNT: usize = Kind::PeerSecret as usize + 1;
-pub(super) const CUSTOM_KINDS: [Kind; 4] = [Kind::AddressPool, Kind::SecurityGroup, Kind::Balancer, Kind::AddressClaim];
+pub(super) const CUSTOM_KINDS: [Kind; 5] =
+    [Kind::Plan, Kind::AddressPool, Kind::SecurityGroup, Kind::Balancer, Kind::AddressClaim];
 
 /// What an object means to Loadline.
 #[derive(Clone)]
@@ -116,8 +120,13 @@ impl Watched for Lease {
 }
 
 impl Watched for Secret {
-    fn item(self, _: Kind, _: &ObjectRef) -> Result<Item, String> {
-        roster::secret(self).ok_or_else(|| "its `key` is missing or too short; delete it, and a new one is made".into())
+    fn item(self, kind: Kind, name: &ObjectRef) -> Result<Item, String> {
+        match kind {
+            Kind::Secret => Ok(Item::Input(Change::Secret(name.clone(), Some(objects::secret(self))))),
+            Kind::Kept => vault::item(self, name),
+            _ => roster::secret(self)
+                .ok_or_else(|| "its `key` is missing or too short; delete it, and a new one is made".into()),
+        }
     }
 }
 
@@ -130,6 +139,7 @@ impl Watched for DynamicObject {
             Kind::SecurityGroup => {
                 input(objects::security_group(typed(spec)?), |group| Change::SecurityGroup(name, group))
             }
+            Kind::Plan => Ok(Item::Input(Change::Plan(name, Some(objects::plan(typed(spec)?))))),
             Kind::Balancer if spec["format"].as_u64() > Some(LEDGER_FORMAT.into()) => {
                 Err(format!("it has format {}, from a later Loadline", spec["format"]))
             }

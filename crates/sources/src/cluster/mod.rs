@@ -7,10 +7,11 @@ mod pacing;
 mod request;
 mod roster;
 mod uninstall;
+mod vault;
 mod watch;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -29,8 +30,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 pub use uninstall::{Uninstalled, uninstall};
+use vault::KEPT_TYPE;
+pub use vault::Vault;
 use watch::Watcher;
-use writer::{Writer, cluster_wide};
+use writer::{Writer, cluster_wide, mark_secret};
+
+use crate::objects::TLS_TYPE;
 
 const FIELD_MANAGER: &str = "loadline";
 const MOST_JOBS_AT_ONCE: usize = 16;
@@ -47,6 +52,8 @@ enum Message {
     /// With the object's UID.
     FoundGone(Kind, ObjectRef, String),
     JobEnded(Box<Attempt>, bool),
+    /// An attempt to change this Secret's finalizer is over.
+    Marked(ObjectRef),
     /// An attempt to join the roster is over.
     Enrolled,
     Leading(bool),
@@ -89,6 +96,7 @@ pub struct Cluster {
     machines: BTreeMap<String, SocketAddr>,
     secret: Option<Vec<u8>>,
     jobs: usize,
+    marking: BTreeSet<ObjectRef>,
     enrolling: bool,
     leading: bool,
     retired: bool,
@@ -96,7 +104,13 @@ pub struct Cluster {
 
 impl Cluster {
     /// Other machines reach this one at `peer_address`.
-    pub fn join(connection: Connection, namespace: &str, machine: &str, peer_address: SocketAddr) -> Self {
+    pub fn join(
+        connection: Connection,
+        namespace: &str,
+        machine: &str,
+        peer_address: SocketAddr,
+        own_secrets_only: bool,
+    ) -> Self {
         let client = connection.client;
         let roster = Roster { client: client.clone(), namespace: namespace.into() };
         let (sender, inbox) = mpsc::channel(QUEUE);
@@ -117,6 +131,7 @@ impl Cluster {
             machines: BTreeMap::new(),
             secret: None,
             jobs: 0,
+            marking: BTreeSet::new(),
             enrolling: false,
             leading: false,
             retired: false,
@@ -130,6 +145,9 @@ impl Cluster {
         );
         cluster.watch(Api::<core::Node>::all(client.clone()), Kind::Node, all());
         CUSTOM_KINDS.into_iter().for_each(|kind| cluster.watch(custom_api(&client, kind), kind, all()));
+        let tls_secrets = if own_secrets_only { roster.secrets() } else { Api::all(client.clone()) };
+        cluster.watch(tls_secrets, Kind::Secret, all().fields(&format!("type={TLS_TYPE}")));
+        cluster.watch(roster.secrets(), Kind::Kept, all().fields(&format!("type={KEPT_TYPE}")));
         cluster.watch(roster.leases(), Kind::Machine, all().labels(MACHINE_LABEL));
         cluster.watch(roster.secrets(), Kind::PeerSecret, all().fields(&format!("metadata.name={SECRET_NAME}")));
         cluster
@@ -227,6 +245,7 @@ impl Cluster {
                 self.jobs -= 1;
                 self.pacing.ended(*attempt, succeeded);
             }
+            Message::Marked(name) => _ = self.marking.remove(&name),
             Message::Enrolled => self.enrolling = false,
             Message::Leading(leading) if leading == self.leading => {}
             Message::Leading(leading) => {
@@ -277,6 +296,29 @@ impl Cluster {
         });
     }
 
+    pub fn vault(&self) -> Vault {
+        Vault { secrets: self.roster.secrets(), messages: self.sender.clone() }
+    }
+
+    /// Gives a Secret the finalizer, or takes it away. To ask again while that is under way does nothing.
+    pub fn mark_secret(&mut self, name: ObjectRef, is_used: bool) {
+        if self.marking.len() >= MOST_JOBS_AT_ONCE || !self.marking.insert(name.clone()) {
+            return;
+        }
+        let (client, sender) = (self.roster.client.clone(), self.sender.clone());
+        self.tasks.spawn(async move {
+            if let Some(error) =
+                mark_secret(&client, &name, is_used).await.err().filter(|error| error.code() != Some(404))
+            {
+                tracing::warn!(secret = %name, "cannot change a Secret's finalizers: {error}");
+                sleep(Duration::from_secs(10)).await;
+            }
+            // Time for the watch to show it.
+            sleep(Duration::from_millis(200)).await;
+            let _ = sender.send(Message::Marked(name)).await;
+        });
+    }
+
     /// `service` is the one that the job was made from. Its end comes in an [`Update`].
     pub fn start_job(&mut self, Job { service: name, writes, mut events }: Job, service: Option<&Service>) {
         let revision = |kind, name: &ObjectRef| self.mirror.get(kind, name).map(|known| known.revision.clone());
@@ -289,6 +331,7 @@ impl Cluster {
             client: self.roster.client.clone(),
             machine: self.machine.clone(),
             messages: self.sender.clone(),
+            vault: self.vault(),
             service: revision(Kind::Service, &name),
             status: service.map(|service| service.status.clone()).unwrap_or_default(),
             record: record.map(|known| known.revision.clone()),

@@ -5,14 +5,15 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use loadline_model::{ACCEPTED_CONDITION, FINALIZERS, ServiceStatus};
+use loadline_model::{ACCEPTED_CONDITION, FINALIZERS, IN_USE_FINALIZER, ObjectRef, ServiceStatus};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::kinds::{Kind, custom_api};
 use super::leader::LEADER_LEASE;
 use super::roster::{MACHINE_LABEL, RETIRE_KEY, Roster, SECRET_NAME};
-use super::writer::status_patch;
+use super::vault::KEPT_TYPE;
+use super::writer::{mark_secret, status_patch};
 use super::{RequestError, connect, request};
 use crate::objects;
 
@@ -26,7 +27,7 @@ pub struct Uninstalled {
 }
 
 /// Stops every machine first, or the leader would put back what this removes. The inventory stays.
-pub async fn uninstall(namespace: &str) -> Result<Uninstalled, RequestError> {
+pub async fn uninstall(namespace: &str, own_secrets_only: bool) -> Result<Uninstalled, RequestError> {
     let (client, _) = connect().await?;
     let roster = Roster { client: client.clone(), namespace: namespace.into() };
     let silent_machines = retire_machines(&roster).await?;
@@ -34,6 +35,15 @@ pub async fn uninstall(namespace: &str) -> Result<Uninstalled, RequestError> {
     for service in request(Api::<core::Service>::all(client.clone()).list(&ListParams::default())).await? {
         services += usize::from(release(&client, service).await?);
     }
+    let of_type = |kind: &str| ListParams::default().fields(&format!("type={kind}"));
+    let secrets = if own_secrets_only { roster.secrets() } else { Api::all(client.clone()) };
+    for secret in request(secrets.list_metadata(&of_type(objects::TLS_TYPE))).await? {
+        if secret.finalizers().iter().any(|finalizer| finalizer == IN_USE_FINALIZER) {
+            mark_secret(&client, &ObjectRef::new(secret.namespace().unwrap_or_default(), secret.name_any()), false)
+                .await?;
+        }
+    }
+    request(roster.secrets().delete_collection(&DeleteParams::default(), &of_type(KEPT_TYPE))).await?;
     for kind in [Kind::Balancer, Kind::AddressClaim] {
         match request(custom_api(&client, kind).delete_collection(&DeleteParams::default(), &ListParams::default()))
             .await

@@ -8,11 +8,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client};
-use loadline_model::{BalancerId, Event, ObjectRef, Record, ServiceStatus, Write, shortened};
+use loadline_model::{BalancerId, Event, IN_USE_FINALIZER, ObjectRef, Record, ServiceStatus, Write, shortened};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Sender;
 
 use super::kinds::{Kind, Revision, Watched, balancer_object, claim_name, claim_object, custom_api};
+use super::vault::Vault;
 use super::{FIELD_MANAGER, Message, RequestError, request};
 use crate::objects::OWN_CONDITIONS;
 
@@ -20,6 +21,7 @@ pub(super) struct Writer {
     pub client: Client,
     pub machine: String,
     pub messages: Sender<Message>,
+    pub vault: Vault,
     pub name: ObjectRef,
     pub service: Option<Revision>,
     pub status: ServiceStatus,
@@ -46,6 +48,7 @@ impl Writer {
                             .await?;
                     self.tell(Message::Wrote(claim.seen(Kind::AddressClaim))).await;
                 }
+                Write::Keep(name, kept) => self.vault.put(&name, kept.as_ref()).await?,
                 Write::Record(record) => self.put_record(&id, &record).await?,
                 Write::DeleteRecord => self.delete(Kind::Balancer, id.0.clone(), self.record.as_ref()).await?,
                 Write::Release(ip) => self.delete(Kind::AddressClaim, claim_name(ip), self.claims.get(&ip)).await?,
@@ -133,6 +136,17 @@ impl Writer {
         };
         let _ = request(Api::namespaced(self.client.clone(), &self.name.namespace).create(&post(), &event)).await;
     }
+}
+
+/// Adds or removes the finalizer of a Secret in use, whatever others it has.
+pub(super) async fn mark_secret(
+    client: &Client,
+    name: &ObjectRef,
+    is_used: bool,
+) -> Result<core::Secret, RequestError> {
+    let field = if is_used { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" };
+    let patch = Patch::Strategic(json!({"metadata": {field: [IN_USE_FINALIZER]}}));
+    request(Api::namespaced(client.clone(), &name.namespace).patch(&name.name, &PatchParams::default(), &patch)).await
 }
 
 fn post() -> PostParams {

@@ -4,18 +4,19 @@
 mod files;
 mod notices;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use files::{Listing, list};
-use loadline_model::{Change, Diagnostic};
+use loadline_model::{Change, Diagnostic, ObjectRef};
 use notices::Notices;
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::{Manifest, ObjectId, Origin, definitions, read_text, sole_definition};
+use crate::manifest::{Kind, Manifest, ObjectId, Origin, definitions, read_text, sole_definition};
 use crate::state::{Shelf, StateDir, StateError};
 
 const LAST_GOOD_SHELF: &str = "last-good";
@@ -73,7 +74,11 @@ impl Signature {
     }
 }
 
+/// The Secrets that the ledger uses. One whose definition goes is kept until it is no longer among them.
+pub type InUse = Arc<Mutex<BTreeSet<ObjectRef>>>;
+
 pub struct Folder {
+    in_use: InUse,
     root: PathBuf,
     state: PathBuf,
     notices: Notices,
@@ -86,9 +91,10 @@ pub struct Folder {
 
 impl Folder {
     /// The update holds every object.
-    pub fn open(root: &Path, state: &StateDir) -> Result<(Self, Update), StateError> {
+    pub fn open(root: &Path, state: &StateDir, in_use: InUse) -> Result<(Self, Update), StateError> {
         let (shelf, stored) = state.shelf::<LastGood>(LAST_GOOD_SHELF)?;
         let mut folder = Self {
+            in_use,
             root: root.into(),
             state: state.path().into(),
             notices: Notices::new(),
@@ -174,7 +180,7 @@ impl Folder {
         let mut update = Update::default();
         let mut problems = Vec::new();
         let defined = definitions(self.files.values().map(|file| &file.manifest));
-        let reread: std::collections::BTreeSet<_> = reread.iter().map(|path| path.to_string_lossy()).collect();
+        let reread: BTreeSet<_> = reread.iter().map(|path| path.to_string_lossy()).collect();
         for (&id, objects) in &defined {
             match sole_definition(objects) {
                 Ok((object, change)) => {
@@ -222,7 +228,21 @@ impl Folder {
             .iter()
             .map(|object| (object.id.clone(), self.missing_since.get(&object.id).copied().unwrap_or(now)))
             .collect();
-        for (id, _) in self.missing_since.extract_if(.., |_, since| now >= *since + grace) {
+        let in_use = self.in_use.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_held =
+            |id: &ObjectId| id.kind == Kind::Secret && in_use.contains(&ObjectRef::new(&id.namespace, &id.name));
+        for id in
+            self.missing_since.iter().filter(|(id, since)| is_held(id) && now >= **since + grace).map(|(id, _)| id)
+        {
+            let message = format!(
+                "{id} is no longer in the folder, and is kept because a Service uses it; restore it, or detach it"
+            );
+            problems.push(Problem {
+                balancers: Vec::new(),
+                diagnostic: Diagnostic::warning("certificate_in_use", "", message),
+            });
+        }
+        for (id, _) in self.missing_since.extract_if(.., |id, since| now >= *since + grace && !is_held(id)) {
             update.changes.extend(self.last_good.remove(&id).map(|object| object.change.removal()));
             self.shelf.put(&id.to_string(), None);
             update.origins.push((id, None));

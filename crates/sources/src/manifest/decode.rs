@@ -1,13 +1,14 @@
 //! From one document to one input, as strictly as `kubectl apply` would have it.
 
+use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use loadline_model::{Change, Diagnostic, ObjectRef, ServiceStatus, quoted};
+use loadline_model::{Change, Diagnostic, ObjectRef, ServiceStatus, TlsSecret, quoted};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::{Kind, ObjectId};
-use crate::objects::{self, invalid};
+use crate::objects::{self, Converted, invalid};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,12 +37,35 @@ pub(super) fn decode(id: &ObjectId, mut object: Value) -> Result<Change, Vec<Dia
         }
         Kind::SecurityGroup => objects::security_group(strictly::<Custom<_>>(&object)?.spec)
             .map(|group| Change::SecurityGroup(name, Some(group))),
+        Kind::Plan => Ok(Change::Plan(name, Some(objects::plan(strictly::<Custom<_>>(&object)?.spec)))),
+        Kind::Secret => secret(&object).map(|secret| Change::Secret(key, Some(secret))),
         Kind::LoadBalancer => {
             let message = "this version can't read KubeLB's LoadBalancer; use a Service with an EndpointSlice";
             Err(Box::new(Diagnostic::error("unsupported_dialect", "kind", message)))
         }
     };
     converted.map_err(|diagnostic| vec![*diagnostic])
+}
+
+/// No error has the parser's own words, or a field's name: with a slip in indentation, either may be part of a key.
+fn secret(object: &Value) -> Converted<TlsSecret> {
+    let malformed = |_| {
+        invalid(
+            "data",
+            "must hold tls.crt and tls.key in base64, or stringData hold them as PEM, beside no unknown field",
+        )
+    };
+    let decoded: core::Secret = strictly(object).map_err(malformed)?;
+    let has_key = [&object["data"], &object["stringData"]]
+        .iter()
+        .any(|data| data["tls.key"].as_str().is_some_and(|key| !key.is_empty()));
+    match objects::secret(decoded) {
+        // One that holds only a CA has no key.
+        TlsSecret { fault: Some(fault), ca, .. } if has_key || ca.is_none() => {
+            Err(Box::new(Diagnostic::error("invalid_certificate", "data", fault)))
+        }
+        secret => Ok(TlsSecret { protected: false, deleting: false, ..secret }),
+    }
 }
 
 fn check_metadata(id: &ObjectId, object: &mut Value) -> Result<(), Vec<Diagnostic>> {

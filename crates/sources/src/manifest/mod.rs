@@ -23,16 +23,20 @@ pub enum Kind {
     Node,
     AddressPool,
     SecurityGroup,
+    Plan,
+    Secret,
     LoadBalancer,
 }
 
 /// Each kind with its `apiVersion`, and whether it has a namespace.
-const KINDS: [(Kind, &str, bool); 6] = [
+const KINDS: [(Kind, &str, bool); 8] = [
     (Kind::Service, "v1", true),
     (Kind::EndpointSlice, "discovery.k8s.io/v1", true),
     (Kind::Node, "v1", false),
     (Kind::AddressPool, "loadline.io/v1alpha1", false),
     (Kind::SecurityGroup, "loadline.io/v1alpha1", false),
+    (Kind::Plan, "loadline.io/v1alpha1", false),
+    (Kind::Secret, "v1", true),
     (Kind::LoadBalancer, "kubelb.k8c.io/v1alpha1", true),
 ];
 
@@ -165,6 +169,9 @@ fn identify(tree: &Tree) -> Result<Option<ObjectId>, String> {
     };
     if (format!("{own:?}").as_str(), own_version) != (kind, version) {
         return Err(format!("write this as kind: {own:?} with apiVersion: {own_version}"));
+    }
+    if own == Kind::Secret && tree.text(&["type"]) != Some(crate::objects::TLS_TYPE) {
+        return Ok(None);
     }
     let name = tree.text(&["metadata", "name"]).filter(|name| !name.is_empty());
     let name = name.ok_or_else(|| format!("this {own:?} needs a metadata.name, as a string"))?;

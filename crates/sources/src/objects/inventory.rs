@@ -1,8 +1,11 @@
 //! The specs of the inventory's custom resources. `assets/crds.yaml` has their schemas.
 
+use std::num::NonZeroU32;
+
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use loadline_model::{
-    AddressPool, AllowRule, Announce, Grant, Protocol, Scope, SecurityGroup, parse_network, parse_span, quoted,
+    AddressPool, AllowRule, Announce, Grant, Limits, Plan, Protocol, Scope, SecurityGroup, parse_network, parse_span,
+    quoted,
 };
 use serde::Deserialize;
 
@@ -33,6 +36,17 @@ struct RuleSpec {
     cidr: String,
     protocol: Option<String>,
     ports: Option<Vec<IntOrString>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PlanSpec {
+    ids: Option<Vec<String>>,
+    namespaces: Option<Vec<String>>,
+    enabled: Option<bool>,
+    regions: Option<Vec<String>>,
+    megabits_per_second: Option<NonZeroU32>,
+    connections: Option<NonZeroU32>,
 }
 
 fn grant(ids: Option<Vec<String>>, namespaces: Option<Vec<String>>) -> Grant {
@@ -90,4 +104,18 @@ fn rule(index: usize, spec: RuleSpec) -> Converted<AllowRule> {
         )?,
         ports: spec.ports.into_iter().flatten().map(span).collect::<Converted<_>>()?,
     })
+}
+
+pub(crate) fn plan(spec: PlanSpec) -> Plan {
+    let wide = |number: NonZeroU32| u64::from(number.get());
+    let limits = Limits {
+        bytes_a_second: spec.megabits_per_second.map(|megabits| wide(megabits) * 1_000_000 / 8),
+        connections: spec.connections.map(wide),
+    };
+    Plan {
+        grant: grant(spec.ids, spec.namespaces),
+        enabled: spec.enabled.unwrap_or(true),
+        regions: spec.regions.unwrap_or_default(),
+        limits,
+    }
 }

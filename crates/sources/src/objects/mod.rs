@@ -2,11 +2,13 @@
 
 mod endpoints;
 mod inventory;
+mod secret;
 mod service;
 
 pub(crate) use endpoints::{node, slice};
-pub(crate) use inventory::{pool, security_group};
+pub(crate) use inventory::{plan, pool, security_group};
 use loadline_model::{Diagnostic, Protocol, quoted};
+pub(crate) use secret::{TLS_TYPE, secret};
 pub(crate) use service::{OWN_CONDITIONS, service};
 
 pub(crate) const GROUP: &str = "loadline.io";

@@ -1,4 +1,5 @@
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use loadline_model::{
     ACCEPTED_CONDITION, Condition, DualStack, Family, Ingress, Locality, PORTS_ERROR_CONDITION, READY_CONDITION,
     Seconds, Service, ServicePort, ServiceStatus,
@@ -9,6 +10,8 @@ use super::{Converted, invalid, one_of, port, protocol};
 pub(crate) const OWN_CONDITIONS: [&str; 3] = [PORTS_ERROR_CONDITION, ACCEPTED_CONDITION, READY_CONDITION];
 /// A second copy of the whole object, which nothing reads.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// The first is Kubernetes' own name, and service meshes brought the others.
+const HTTP2_PROTOCOLS: [&str; 4] = ["kubernetes.io/h2c", "h2c", "grpc", "http2"];
 const DEFAULT_AFFINITY: i32 = 10_800;
 
 pub(crate) fn service(object: core::Service) -> Converted<Service> {
@@ -76,6 +79,14 @@ fn ports(declared: &[core::ServicePort]) -> Converted<Vec<ServicePort>> {
             protocol: protocol(&field("protocol"), entry.protocol.as_deref())?,
             port: port(&field("port"), entry.port)?,
             node_port: optional_port(&field("nodePort"), entry.node_port)?,
+            target_port: match entry.target_port {
+                Some(IntOrString::Int(number)) => optional_port(&field("targetPort"), Some(number))?,
+                _ => None,
+            },
+            http2: entry
+                .app_protocol
+                .as_deref()
+                .is_some_and(|name| HTTP2_PROTOCOLS.iter().any(|own| own.eq_ignore_ascii_case(name))),
         };
         if ports.iter().any(|other| (other.port, other.protocol) == (new.port, new.protocol)) {
             return Err(invalid(&field("port"), format!("repeats {} {}", new.protocol, new.port)));

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use loadline_model::{BalancerId, LEDGER_FORMAT, Ledger};
 use serde::{Deserialize, Serialize};
 
-use super::{StateDir, StateError, write_draft};
+use super::{StateDir, StateError, replace};
 
 #[derive(Serialize)]
 struct Stored<'a> {
@@ -52,12 +52,8 @@ impl StateDir {
         Ok(ledger)
     }
 
-    /// After a crash or a power cut, the file is the old ledger or the new one.
     pub fn save_ledger(&self, ledger: &Ledger) -> io::Result<()> {
-        let path = self.ledger_path();
-        let (file, draft) = write_draft(&path, &serde_json::to_vec_pretty(&Stored { format: LEDGER_FORMAT, ledger })?)?;
-        file.sync_all()?;
-        fs::rename(draft, path)?;
+        replace(&self.ledger_path(), &serde_json::to_vec_pretty(&Stored { format: LEDGER_FORMAT, ledger })?)?;
         File::open(&self.path)?.sync_all()
     }
 }

@@ -2,6 +2,7 @@
 
 mod ledger;
 mod shelf;
+mod vault;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
@@ -9,6 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 pub use shelf::Shelf;
+pub use vault::VaultDir;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
@@ -22,6 +24,8 @@ pub enum StateError {
         path.display()
     )]
     Damaged { path: PathBuf, cause: String },
+    #[error("{} is damaged: {cause}. It was left as it is. Restore it; or move it away, and it is made anew", path.display())]
+    DamagedEntry { path: PathBuf, cause: String },
     #[error("the ledger {} has format {format}, from a later Loadline; run that version or a newer one", path.display())]
     TooNew { path: PathBuf, format: u32 },
 }
@@ -54,10 +58,11 @@ fn make_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Writes the next content of `path` beside it, to be renamed into place once it is on the disk.
-fn write_draft(path: &Path, bytes: &[u8]) -> io::Result<(File, PathBuf)> {
+/// After a crash or a power cut, the file has its old content or the new. The caller syncs its folder.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("draft");
     let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     file.write_all(bytes)?;
-    Ok((file, draft))
+    file.sync_data()?;
+    fs::rename(draft, path)
 }

@@ -14,7 +14,7 @@ use loadline_model::{hash_bytes, shortened};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{StateDir, StateError, make_private_dir, write_draft};
+use super::{StateDir, StateError, make_private_dir, replace};
 
 /// Between two rounds of writes, so that a busy Service costs the disk little. Also the pause after a failure.
 const REST: Duration = Duration::from_millis(200);
@@ -119,11 +119,7 @@ fn keep_writing(dir: &Path, (queue, wake): &(Mutex<Queue>, Condvar)) {
 fn write_all(dir: &Path, writes: &Writes) -> io::Result<()> {
     for (path, content) in writes {
         match content {
-            Some(bytes) => {
-                let (file, draft) = write_draft(path, bytes)?;
-                file.sync_data()?;
-                fs::rename(draft, path)?;
-            }
+            Some(bytes) => replace(path, bytes)?,
             None if path.exists() => fs::remove_file(path)?,
             None => {}
         }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
+use loadline_lab::pki::Authority;
 use loadline_lab::process::Process;
 
 use crate::Args;
@@ -39,6 +40,9 @@ impl Contender {
         let (listen, member) = (self.address(workload), format!("{BACKEND_IP}:{}", self.member_port(workload)));
         let dir = home.join(format!("{self:?}"));
         fs::create_dir_all(dir.join("manifests")).unwrap();
+        let identity = Authority::default().issue("bench.test");
+        fs::write(dir.join("site.pem"), [identity.chain.as_str(), &identity.key].concat()).unwrap();
+        fs::write(dir.join("manifests/secret.json"), identity.secret("site", "").to_string()).unwrap();
         let mut command;
         match self {
             Self::Haproxy => {
@@ -75,6 +79,12 @@ pub const NGINX_HTTP: &str = "access_log off; keepalive_requests 1000000000; kee
     client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;";
 
 fn haproxy(workload: Workload, listen: SocketAddr, member: &str) -> String {
+    let tls = if workload.has_tls() {
+        "ssl crt site.pem alpn h2,http/1.1 curves X25519 ciphersuites TLS_AES_256_GCM_SHA384"
+    } else {
+        ""
+    };
+    let mode = if workload.is_http() { "http\n  http-reuse always\n  option forwardfor" } else { "tcp" };
     // iperf3 takes a probe for a client, so no contender probes it.
     let (splice, check) = if workload == Workload::Bulk {
         ("option splice-request\n  option splice-response", "")
@@ -83,12 +93,24 @@ fn haproxy(workload: Workload, listen: SocketAddr, member: &str) -> String {
     };
     format!(
         "global\n  nbthread 1\n  maxconn 4000\n  tune.pipesize 1048576\n\
-         listen bench\n  mode tcp\n  bind {listen}\n  timeout connect 5s\n  timeout client 1h\n  timeout server 1h\n  \
+         listen bench\n  mode {mode}\n  bind {listen} {tls}\n  timeout connect 5s\n  timeout client 1h\n  timeout server 1h\n  \
          option tcp-smart-accept\n  option tcp-smart-connect\n  {splice}\n  server member {member} {check}\n"
     )
 }
 
 fn nginx(workload: Workload, listen: SocketAddr, member: &str) -> String {
+    if workload.is_http() {
+        let tls = if workload.has_tls() {
+            "ssl http2; ssl_certificate site.pem; ssl_certificate_key site.pem; ssl_protocols TLSv1.3"
+        } else {
+            ""
+        };
+        return format!(
+            "http {{ {NGINX_HTTP} upstream member {{ server {member}; keepalive 512; keepalive_requests 1000000000; }}
+             server {{ listen {listen} backlog=4096 {tls}; location / {{ proxy_pass http://member; proxy_http_version 1.1;
+             proxy_set_header Connection ''; proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; }} }} }}"
+        );
+    }
     let (kind, buffer) = match workload {
         Workload::Udp => ("udp reuseport rcvbuf=4m", "16k"),
         Workload::Bulk => ("backlog=4096", "256k"),
@@ -103,6 +125,8 @@ fn loadline(workload: Workload, listen: SocketAddr, member_port: u16) -> String 
     let (protocol, keys) = match workload {
         Workload::Udp => ("UDP", "loadline.io/probe: udp"),
         Workload::Bulk => ("TCP", "loadline.io/probe: none"),
+        Workload::Http => ("TCP", "loadline.io/protocol: http"),
+        _ if workload.has_tls() => ("TCP", "loadline.io/protocol: http, loadline.io/certificates: site"),
         _ => ("TCP", ""),
     };
     format!(

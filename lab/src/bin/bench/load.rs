@@ -115,7 +115,28 @@ impl Client {
                     &to.port().to_string(),
                 ]);
             }
-            Workload::KeepAlive | Workload::NewConnection => {
+            Workload::Http2 => {
+                command = Host::Client.command("h2load");
+                command.args(["--clients", "16", "--max-concurrent-streams", "8", "--duration", LONGEST_RUN_SECONDS]);
+                command.args(HEADERS.into_iter().flat_map(|header| ["--header", header])).arg(format!("https://{to}/"));
+            }
+            // wrk would resume its sessions.
+            Workload::Handshake => {
+                command = Host::Client.command("openssl");
+                command.args([
+                    "s_time",
+                    "-new",
+                    "-tls1_3",
+                    "-www",
+                    "/",
+                    "-time",
+                    LONGEST_RUN_SECONDS,
+                    "-connect",
+                    &to.to_string(),
+                ]);
+            }
+            Workload::KeepAlive | Workload::NewConnection | Workload::Http | Workload::Https => {
+                let scheme = if workload.has_tls() { "https" } else { "http" };
                 command = Host::Client.command("wrk");
                 command.args([
                     "--threads",
@@ -130,7 +151,7 @@ impl Client {
                 let close = (workload == Workload::NewConnection).then_some("Connection: close");
                 command
                     .args(HEADERS.into_iter().chain(close).flat_map(|header| ["--header", header]))
-                    .arg(format!("http://{to}/"));
+                    .arg(format!("{scheme}://{to}/"));
             }
         }
         let client = Process::start(&mut command, log);

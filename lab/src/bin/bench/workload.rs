@@ -6,6 +6,10 @@ pub enum Workload {
     NewConnection,
     Bulk,
     Udp,
+    Http,
+    Https,
+    Http2,
+    Handshake,
 }
 
 impl Workload {
@@ -15,7 +19,19 @@ impl Workload {
             Self::NewConnection => "New connection",
             Self::Bulk => "Bulk, a MB",
             Self::Udp => "UDP",
+            Self::Http => "HTTP/1.1",
+            Self::Https => "HTTPS keep-alive",
+            Self::Http2 => "HTTP/2 over TLS",
+            Self::Handshake => "Full handshake",
         }
+    }
+
+    pub fn is_http(self) -> bool {
+        self == Self::Http || self.has_tls()
+    }
+
+    pub fn has_tls(self) -> bool {
+        matches!(self, Self::Https | Self::Http2 | Self::Handshake)
     }
 
     /// Of the backend, and of every contender.

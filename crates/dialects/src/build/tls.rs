@@ -1,0 +1,86 @@
+use std::sync::Arc;
+
+use loadline_model::{
+    BalancerId, CertificateSource, Diagnostic, Kept, ObjectRef, Private, Reencrypt, Stated, hash_bytes,
+};
+
+use crate::grammar::{Mode, Value};
+use crate::row::Setting;
+use crate::settings::Settings;
+
+type MakeSource = fn(String) -> CertificateSource;
+
+const LISTS: [(Setting, MakeSource); 3] = [
+    (Setting::CertificateIds, CertificateSource::Id),
+    (Setting::Certificates, CertificateSource::Name),
+    (Setting::AcmeDomains, CertificateSource::Acme),
+];
+
+/// A port terminates TLS if it is told to, or else if it has a certificate and isn't 80.
+pub(crate) fn wants_tls(port: u16, settings: &mut Settings<'_>) -> bool {
+    let sources = [
+        Setting::CertificateIds,
+        Setting::Certificates,
+        Setting::AcmeDomains,
+        Setting::InlineChain,
+        Setting::InlineKey,
+    ];
+    settings.get(Setting::Tls, Some(port)).unwrap_or_else(|| {
+        sources.into_iter().any(|source| {
+            (port != 80 || settings.has_own(source, port)) && settings.stated::<Value>(source, Some(port)).is_some()
+        })
+    })
+}
+
+pub(super) fn certificates(
+    service: &ObjectRef,
+    port: u16,
+    settings: &mut Settings<'_>,
+) -> Option<Vec<Stated<CertificateSource>>> {
+    if !wants_tls(port, settings) {
+        return Some(Vec::new());
+    }
+    let mut sources = Vec::from_iter(inline(service, port, settings)?);
+    for (setting, source) in LISTS {
+        if let Some(Stated { key, value: names }) = settings.stated::<Vec<String>>(setting, Some(port)) {
+            sources.extend(names.into_iter().map(|name| Stated { key: key.clone(), value: source(name) }));
+        }
+    }
+    if sources.is_empty() {
+        let key = settings.stated::<bool>(Setting::Tls, Some(port))?.key;
+        let message =
+            format!("{key} asks for TLS on port {port}, which has no certificate; set loadline.io/certificates");
+        settings.report(Diagnostic::error("incomplete_tls", &key, message));
+        return None;
+    }
+    Some(sources)
+}
+
+/// The intent only names it. The key goes to the vault.
+fn inline(service: &ObjectRef, port: u16, settings: &mut Settings<'_>) -> Option<Option<Stated<CertificateSource>>> {
+    let [chain, private] =
+        [Setting::InlineChain, Setting::InlineKey].map(|setting| settings.stated::<Private>(setting, Some(port)));
+    let (key, read) = match (chain, private) {
+        (None, None) => return Some(None),
+        (Some(chain), Some(private)) => (chain.key, loadline_tls::read_certificate(&chain.value.0, &private.value.0)),
+        (Some(lone), None) | (None, Some(lone)) => (lone.key, Err("an inline certificate and its key go together")),
+    };
+    let refuse =
+        |why| settings.report(Diagnostic::error("invalid_certificate", &key, format!("{key} can't be used: {why}")));
+    let certificate = read.map_err(refuse).ok()?;
+    let owner = BalancerId::of(service);
+    let name =
+        format!("inline.{:016x}-{}", hash_bytes(owner.0.as_bytes()), loadline_tls::fingerprint(&certificate.chain));
+    settings.inline.push((name.clone(), Kept::Inline { owner, certificate: Arc::new(certificate) }));
+    Some(Some(Stated { key, value: CertificateSource::Inline(name) }))
+}
+
+pub(super) fn reencrypt(mode: Mode, port: u16, settings: &mut Settings<'_>) -> Option<Reencrypt> {
+    let port = Some(port);
+    let stated: Option<bool> = settings.get(Setting::MemberTls, port);
+    let ca = (stated != Some(false)).then(|| settings.stated::<String>(Setting::MemberCa, port)).flatten();
+    stated.unwrap_or(mode == Mode::Https || ca.is_some()).then(|| Reencrypt {
+        ca: ca.map(|Stated { key, value }| Stated { key, value: CertificateSource::Id(value) }),
+        name: settings.get(Setting::MemberName, port),
+    })
+}

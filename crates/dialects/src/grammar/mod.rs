@@ -1,0 +1,207 @@
+//! The forms that a key's text can take, as data.
+
+mod expect;
+mod routing;
+mod value;
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+pub(crate) use expect::{EVERY_STATUS, Expect};
+use loadline_model::{Private, parse_network, parse_span, quoted};
+pub(crate) use routing::WrittenRule;
+pub(crate) use value::{FromValue, Mode, ProbeKind, SslMode, Value, Word};
+
+/// Long enough for any path or payload that a probe needs, and short enough for one datagram.
+const LONGEST_TEXT: usize = 1024;
+const LONGEST_LIST: usize = 1000;
+
+pub(crate) const FLAGS: &[(&str, Word)] = &[("true", Word::Flag(true)), ("false", Word::Flag(false))];
+
+#[derive(Debug)]
+pub(crate) enum Grammar {
+    Seconds(RangeInclusive<u32>),
+    Number(RangeInclusive<u32>),
+    /// A port, or this word, which reads as 0.
+    PortOr(&'static str),
+    /// One of these, in any case.
+    Words(&'static [(&'static str, Word)]),
+    /// A name or ID from the inventory.
+    Name,
+    Names,
+    Domain,
+    Domains,
+    Address,
+    Addresses,
+    Networks,
+    Path,
+    Host,
+    Statuses,
+    Expect,
+    Text,
+    /// May be a private key, so no message quotes it.
+    Pem,
+    Rules,
+    Split,
+}
+
+/// Why a text doesn't fit its grammar.
+#[derive(Debug)]
+pub(crate) struct Misfit {
+    pub code: &'static str,
+    /// Follows the key's name.
+    pub problem: String,
+    /// The nearest number in range, or the entries of a list that are good.
+    pub salvage: Option<Value>,
+}
+
+impl Misfit {
+    fn invalid(problem: String) -> Self {
+        Self { code: "invalid_annotation_value", problem, salvage: None }
+    }
+}
+
+impl Grammar {
+    /// The accepted values, in words that follow "must be".
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Seconds(range) => format!("{} to {} seconds", range.start(), range.end()),
+            Self::Number(range) => format!("a whole number from {} to {}", range.start(), range.end()),
+            Self::PortOr(word) => format!("a port or {word}"),
+            Self::Words(words) => alternatives(words.iter().map(|(spelling, _)| *spelling)),
+            Self::Name => "a name or ID".into(),
+            Self::Names => "names or IDs, separated by commas".into(),
+            Self::Domain => "a domain name".into(),
+            Self::Domains => "domain names, separated by commas".into(),
+            Self::Address => "one IP address".into(),
+            Self::Addresses => "one IP address, or one of each family separated by a comma".into(),
+            Self::Networks => "CIDRs or addresses, separated by commas".into(),
+            Self::Path => "a URL path that starts with /".into(),
+            Self::Host => "a host name, with or without a port".into(),
+            Self::Statuses => "HTTP status codes or ranges, separated by commas".into(),
+            Self::Expect => {
+                "status CODES, rstatus PATTERN, string TEXT or rstring PATTERN, each perhaps after a !".into()
+            }
+            Self::Text => format!("text of up to {LONGEST_TEXT} bytes"),
+            Self::Pem => "PEM in base64".into(),
+            Self::Rules => "a JSON array of rules".into(),
+            Self::Split => "a JSON array of services with weights".into(),
+        }
+    }
+
+    pub fn parse(&self, written: &str) -> Result<Value, Misfit> {
+        let text = written.trim();
+        let misfit = || Misfit::invalid(format!("is {}, but must be {}", quoted(text), self.describe()));
+        if !matches!(self, Self::Text | Self::Expect | Self::Pem) && is_template_debris(text) {
+            let problem =
+                format!("is {}, which a template left unrendered; give it a value or remove it", quoted(text));
+            return Err(Misfit { code: "unrendered_template", problem, salvage: None });
+        }
+        let value = match self {
+            Self::Seconds(range) | Self::Number(range) => {
+                let number: i128 = text.parse().map_err(|_| misfit())?;
+                let nearest = number.clamp((*range.start()).into(), (*range.end()).into());
+                let value = Value::Number(nearest as u32);
+                return if nearest == number {
+                    Ok(value)
+                } else {
+                    Err(Misfit { code: "out_of_range", salvage: Some(value), ..misfit() })
+                };
+            }
+            Self::PortOr(word) if text.eq_ignore_ascii_case(word) => Some(Value::Number(0)),
+            Self::PortOr(_) => text.parse::<u16>().ok().filter(|port| *port > 0).map(|port| Value::Number(port.into())),
+            Self::Words(words) => words
+                .iter()
+                .find(|(spelling, _)| spelling.eq_ignore_ascii_case(text))
+                .map(|(_, word)| Value::Word(*word)),
+            Self::Name => name(text).map(Value::Text),
+            Self::Names => list(text, name).map(Value::Names),
+            Self::Domain => domain(text).map(Value::Text),
+            Self::Domains => list(text, domain).map(Value::Names),
+            Self::Address => text.parse().ok().map(|ip| Value::Addresses(vec![ip])),
+            Self::Addresses => list(text, |item| item.parse::<IpAddr>().ok())
+                .filter(|ips| matches!(ips[..], [_]) || matches!(ips[..], [a, b] if a.is_ipv4() != b.is_ipv4()))
+                .map(Value::Addresses),
+            Self::Networks => return networks(text),
+            Self::Path => is_path(text).then(|| Value::Text(text.into())),
+            Self::Host => is_host(text).then(|| Value::Text(text.into())),
+            Self::Statuses => list(text, |item| parse_span(item, EVERY_STATUS)).map(Value::Statuses),
+            Self::Expect => expect::parse(text).map(Value::Expect),
+            // Spaces and a final newline may matter in a payload.
+            Self::Text => (written.len() <= LONGEST_TEXT).then(|| Value::Text(written.into())),
+            Self::Pem => {
+                return pem(text)
+                    .ok_or_else(|| Misfit::invalid("is not PEM in base64, as `base64 -w0 FILE` makes it".into()));
+            }
+            Self::Rules => return routing::rules(text).map(Value::Rules).map_err(Misfit::invalid),
+            Self::Split => return routing::split(text).map(Value::Children).map_err(Misfit::invalid),
+        };
+        value.ok_or_else(misfit)
+    }
+}
+
+fn is_template_debris(text: &str) -> bool {
+    matches!(text, "<nil>" | "<no value>") || text.contains("${") || text.starts_with("{{")
+}
+
+fn name(text: &str) -> Option<String> {
+    let fits = text.len() <= 253 && text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',');
+    fits.then(|| text.into())
+}
+
+/// In lower case, and with no final dot.
+fn domain(text: &str) -> Option<String> {
+    let text = text.strip_suffix('.').unwrap_or(text);
+    let is_label = |label: &str| {
+        let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        (1..=63).contains(&label.len()) && label.bytes().all(fits) && !label.starts_with('-') && !label.ends_with('-')
+    };
+    (text.len() <= 253 && text.split('.').all(is_label)).then(|| text.to_ascii_lowercase())
+}
+
+fn is_path(text: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_graphic() && !b"#\"<>`".contains(&byte);
+    text.starts_with('/') && text.len() <= LONGEST_TEXT && text.bytes().all(allowed)
+}
+
+fn is_host(text: &str) -> bool {
+    text.len() <= 260 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte))
+}
+
+/// Base64 may be folded, and PEM as it is can't be mistaken for it.
+fn pem(text: &str) -> Option<Value> {
+    let decoded = || String::from_utf8(STANDARD.decode(text.split_whitespace().collect::<String>()).ok()?).ok();
+    let pem = if text.starts_with("-----") { text.into() } else { decoded()? };
+    pem.contains("-----BEGIN ").then_some(Value::Pem(Private(pem)))
+}
+
+fn networks(text: &str) -> Result<Value, Misfit> {
+    let good: Vec<_> = items(text).filter_map(parse_network).collect();
+    match items(text).find(|item| parse_network(item).is_none()).or(good.is_empty().then_some(text)) {
+        None => Ok(Value::Networks(good)),
+        Some(bad) => Err(Misfit {
+            code: "invalid_cidr",
+            problem: format!("holds {}, but each entry must be a CIDR such as 192.0.2.0/24", quoted(bad)),
+            salvage: (!good.is_empty()).then_some(Value::Networks(good)),
+        }),
+    }
+}
+
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
+    let items: Vec<T> = items(text).map(item).collect::<Option<_>>()?;
+    (1..=LONGEST_LIST).contains(&items.len()).then_some(items)
+}
+
+fn alternatives<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    match words.collect::<Vec<_>>().split_last() {
+        Some((last, [])) => (*last).into(),
+        Some((last, others)) => format!("{} or {last}", others.join(", ")),
+        None => String::new(),
+    }
+}

@@ -1,0 +1,27 @@
+use crate::dialect::{Dialect, MANAGED};
+
+/// The operator's say in how Services are read.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// For a Service with no class and no provider's keys, instead of the native one.
+    pub default_dialect: Option<&'static Dialect>,
+    /// A further prefix of the managed dialect's keys.
+    pub managed_prefix: Option<String>,
+    /// Serves the UDP ports that the managed dialect skips.
+    pub managed_udp: bool,
+}
+
+impl Options {
+    fn own_prefix(&self, dialect: &Dialect) -> Option<&str> {
+        self.managed_prefix.as_deref().filter(|_| dialect.name == MANAGED.name)
+    }
+
+    pub(crate) fn strip_prefix<'a>(&self, dialect: &Dialect, key: &'a str) -> Option<&'a str> {
+        self.own_prefix(dialect).and_then(|prefix| key.strip_prefix(prefix)).or_else(|| dialect.strip_prefix(key))
+    }
+
+    /// A key of `dialect` as this site writes it.
+    pub(crate) fn key(&self, dialect: &Dialect, name: &str) -> String {
+        format!("{}{name}", self.own_prefix(dialect).or(dialect.prefixes.first().copied()).unwrap_or_default())
+    }
+}

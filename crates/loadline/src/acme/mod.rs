@@ -1,0 +1,112 @@
+//! Orders and renews certificates. The leader runs it, and all that it learns goes into the vault, from where every
+//! machine gets the challenge to answer and the certificate to serve.
+
+mod order;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use loadline_model::{Inputs, Kept, Order, hash_bytes};
+use loadline_planner::wanted_orders;
+use order::Authority;
+use tokio::task::JoinHandle;
+
+use crate::cli::AcmeArgs;
+
+const MOST_ORDERS_AT_ONCE: usize = 8;
+/// An order stays listed for this long after its end, until the planner has surely heard of it.
+const ECHO: Duration = Duration::from_secs(1);
+
+/// Where the results go: the state folder, or the cluster's Secrets.
+pub trait Vault: Clone + Send + Sync + 'static {
+    /// `None` removes the entry.
+    fn put(&self, name: &str, kept: Option<Kept>) -> impl Future<Output = Result<()>> + Send;
+}
+
+pub struct Acme<V> {
+    authority: Arc<Authority>,
+    vault: V,
+    running: BTreeMap<String, JoinHandle<()>>,
+}
+
+impl<V: Vault> Acme<V> {
+    /// `None` unless the operator has named a directory.
+    pub fn new(args: &AcmeArgs, vault: V) -> Result<Option<Self>> {
+        let Some(directory) = &args.acme_directory else { return Ok(None) };
+        ensure!(args.acme_accept_terms, "to use {directory}, read its terms of service and add --acme-accept-terms");
+        let check = |path: &PathBuf| {
+            let pem = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+            ensure!(loadline_tls::is_ca_bundle(&pem), "{} holds no certificate in PEM", path.display());
+            Ok(path.clone())
+        };
+        let authority = Authority {
+            directory: directory.clone(),
+            root: args.acme_ca.as_ref().map(check).transpose()?,
+            contact: args.acme_email.as_ref().map(|email| format!("mailto:{email}")),
+            account_name: format!("account.{:016x}", hash_bytes(directory.as_bytes())),
+            account: Default::default(),
+            first_retry: args.acme_retry.into(),
+        };
+        Ok(Some(Self { authority: Arc::new(authority), vault, running: BTreeMap::new() }))
+    }
+
+    /// Starts the orders that are due, and clears out those that nobody wants.
+    pub fn tend(&mut self, inputs: &Inputs) {
+        self.running.retain(|_, task| !task.is_finished());
+        let wanted = wanted_orders(inputs);
+        let names: BTreeSet<&String> = wanted.iter().map(|order| &order.name).collect();
+        for (name, kept) in inputs.vault.iter().filter(|(name, _)| !names.contains(name)) {
+            // A certificate stays while it is good: a CA limits how often it issues the same.
+            if matches!(kept, Kept::Order(order) if order.certificate.as_ref().is_none_or(|own| own.not_after < inputs.now))
+            {
+                let (vault, own_name) = (self.vault.clone(), name.clone());
+                self.start(name, async move { vault.put(&own_name, None).await });
+            }
+        }
+        for order in &wanted {
+            let state = if let Some(Kept::Order(state)) = inputs.vault.get(&order.name) {
+                state.clone()
+            } else {
+                Order::default()
+            };
+            if is_due(&state, inputs.now) {
+                let account = if let Some(Kept::Account(account)) = inputs.vault.get(&self.authority.account_name) {
+                    Some(account.clone())
+                } else {
+                    None
+                };
+                self.start(
+                    &order.name,
+                    Arc::clone(&self.authority).fulfil(self.vault.clone(), order.clone(), state, account),
+                );
+            }
+        }
+    }
+
+    fn start(&mut self, name: &str, work: impl Future<Output = Result<()>> + Send + 'static) {
+        if self.running.len() < MOST_ORDERS_AT_ONCE && !self.running.contains_key(name) {
+            let patience = Duration::from_secs(self.authority.first_retry as u64);
+            let task = async move {
+                let failure =
+                    work.await.inspect_err(|error| tracing::error!("cannot write to the vault: {error:#}")).err();
+                tokio::time::sleep(failure.map_or(ECHO, |_| patience.max(ECHO))).await;
+            };
+            self.running.insert(name.into(), tokio::spawn(task));
+        }
+    }
+
+    /// Another machine leads now, and starts these orders again.
+    pub fn yield_orders(&mut self) {
+        std::mem::take(&mut self.running).into_values().for_each(|task| task.abort());
+    }
+}
+
+/// A certificate is renewed when a third of its life is left.
+fn is_due(order: &Order, now: i64) -> bool {
+    let is_old =
+        order.certificate.as_ref().is_none_or(|own| now >= own.not_after - (own.not_after - own.not_before) / 3);
+    is_old && order.failure.as_ref().is_none_or(|failure| now >= failure.retry_at)
+}

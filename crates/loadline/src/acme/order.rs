@@ -1,0 +1,148 @@
+//! One order, from the first request to the certificate (RFC 8555).
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use instant_acme::{
+    Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, OrderStatus, RetryPolicy,
+};
+use loadline_model::{Certificate, Challenge, ChallengeKind, Kept, Order, OrderFailure, Private, printable, shortened};
+use loadline_planner::WantedOrder;
+use tokio::sync::Mutex;
+
+use super::Vault;
+use crate::run::unix_time;
+
+const DEADLINE: Duration = Duration::from_secs(180);
+/// For a challenge to reach every machine before the CA is told to come.
+const PROPAGATION: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: i64 = 3600;
+
+pub(super) struct Authority {
+    pub directory: String,
+    /// Verifies the directory, instead of the system's roots.
+    pub root: Option<PathBuf>,
+    pub contact: Option<String>,
+    pub account_name: String,
+    pub account: Mutex<Option<Account>>,
+    /// In seconds. Each further pause is four times the last.
+    pub first_retry: i64,
+}
+
+impl Authority {
+    /// Fails only if the outcome can't be stored.
+    pub async fn fulfil(
+        self: Arc<Self>,
+        vault: impl Vault,
+        wanted: WantedOrder,
+        state: Order,
+        credentials: Option<Private>,
+    ) -> Result<()> {
+        let issued = tokio::time::timeout(DEADLINE, self.issue(&vault, &wanted, &state, credentials)).await;
+        let outcome = match issued.context("the CA took too long").flatten() {
+            Ok(certificate) => {
+                tracing::info!(domain = wanted.domain, "a certificate was issued");
+                Order { certificate: Some(Arc::new(certificate)), challenge: None, failure: None }
+            }
+            Err(error) => {
+                let count = state.failure.as_ref().map_or(1, |failure| failure.count.saturating_add(1));
+                let pause = LONGEST_RETRY.min(self.first_retry << (2 * (count - 1).min(10)));
+                let message = shortened(&printable(&format!("{error:#}")), 500);
+                tracing::warn!(domain = wanted.domain, "an order failed, and is tried again in {pause} s: {message}");
+                Order {
+                    challenge: None,
+                    failure: Some(OrderFailure { message, count, retry_at: unix_time() + pause }),
+                    ..state
+                }
+            }
+        };
+        vault.put(&wanted.name, Some(Kept::Order(outcome))).await
+    }
+
+    async fn issue(
+        &self,
+        vault: &impl Vault,
+        wanted: &WantedOrder,
+        state: &Order,
+        credentials: Option<Private>,
+    ) -> Result<Certificate> {
+        let identifiers = [Identifier::Dns(wanted.domain.clone())];
+        let new_order = NewOrder::new(&identifiers);
+        let mut order = match self.account(vault, credentials).await?.new_order(&new_order).await {
+            // The CA has forgotten the account, as after a restore from its backup.
+            Err(instant_acme::Error::Api(problem))
+                if problem.r#type.as_ref().is_some_and(|kind| kind.ends_with(":accountDoesNotExist")) =>
+            {
+                self.account.lock().await.take();
+                self.account(vault, None).await?.new_order(&new_order).await?
+            }
+            order => order?,
+        };
+        let mut authorizations = order.authorizations();
+        while let Some(authorization) = authorizations.next().await {
+            let mut authorization = authorization?;
+            if authorization.status != AuthorizationStatus::Pending {
+                continue;
+            }
+            let kind = if wanted.challenge == ChallengeKind::Http01 {
+                ChallengeType::Http01
+            } else {
+                ChallengeType::TlsAlpn01
+            };
+            let mut offered = authorization
+                .challenge(kind)
+                .ok_or_else(|| anyhow!("the CA offers no {:?} challenge", wanted.challenge))?;
+            let (token, key_authorization) = (offered.token.clone(), offered.key_authorization().as_str().into());
+            let challenge =
+                Challenge { kind: wanted.challenge, domain: wanted.domain.clone(), token, key_authorization };
+            vault.put(&wanted.name, Some(Kept::Order(Order { challenge: Some(challenge), ..state.clone() }))).await?;
+            tokio::time::sleep(PROPAGATION).await;
+            offered.set_ready().await?;
+        }
+        let patience = RetryPolicy::new().timeout(DEADLINE / 2);
+        if !matches!(order.poll_ready(&patience).await, Ok(OrderStatus::Ready)) {
+            bail!("{}", refusal(&mut order).await.unwrap_or_else(|| "the CA did not accept the challenge".into()));
+        }
+        let key = order.finalize().await?;
+        loadline_tls::read_certificate(&order.poll_certificate(&patience).await?, &key)
+            .map_err(|why| anyhow!("of the CA's answer, {why}"))
+    }
+
+    /// Orders that start together share one.
+    async fn account(&self, vault: &impl Vault, credentials: Option<Private>) -> Result<Account> {
+        let mut shared = self.account.lock().await;
+        if let Some(account) = &*shared {
+            return Ok(account.clone());
+        }
+        let builder = self.root.as_ref().map_or_else(Account::builder, Account::builder_with_root)?;
+        let unreachable = || format!("cannot use {}", self.directory);
+        let account = match credentials {
+            Some(Private(stored)) => {
+                let credentials =
+                    serde_json::from_str(&stored).map_err(|_| anyhow!("the stored account is damaged"))?;
+                builder.from_credentials(credentials).await.with_context(unreachable)?
+            }
+            None => {
+                let contact = Vec::from_iter(self.contact.as_deref());
+                let request =
+                    NewAccount { contact: &contact, terms_of_service_agreed: true, only_return_existing: false };
+                let (account, credentials) =
+                    builder.create(&request, self.directory.clone(), None).await.with_context(unreachable)?;
+                vault
+                    .put(&self.account_name, Some(Kept::Account(Private(serde_json::to_string(&credentials)?))))
+                    .await?;
+                account
+            }
+        };
+        Ok(shared.insert(account).clone())
+    }
+}
+
+/// The CA's own words on why the challenge failed.
+async fn refusal(order: &mut instant_acme::Order) -> Option<String> {
+    let mut authorizations = order.authorizations();
+    let mut authorization = authorizations.next().await?.ok()?;
+    authorization.refresh().await.ok()?.challenges.iter().find_map(|challenge| challenge.error.as_ref()?.detail.clone())
+}

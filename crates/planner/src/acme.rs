@@ -1,0 +1,53 @@
+//! Which certificates are to be ordered, and how the CA can check each.
+
+use loadline_model::{CertificateSource, ChallengeKind, Inputs, Intent, Listener, Order, Protocol};
+
+/// The CA comes to these, whatever ports the Service has.
+pub(crate) const HTTP_PORT: u16 = 80;
+pub(crate) const TLS_PORT: u16 = 443;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WantedOrder {
+    /// Its name in the vault.
+    pub name: String,
+    pub domain: String,
+    pub challenge: ChallengeKind,
+}
+
+pub(crate) fn tcp_listener(intent: &Intent, port: u16) -> Option<&Listener> {
+    intent.listeners.iter().find(|listener| (listener.port, listener.protocol) == (port, Protocol::Tcp))
+}
+
+/// Port 80 is opened for the purpose only if no declared port will do.
+pub(crate) fn challenge_kind(intent: &Intent) -> Option<ChallengeKind> {
+    match (tcp_listener(intent, HTTP_PORT), tcp_listener(intent, TLS_PORT)) {
+        (Some(plain), _) if plain.http.is_some() && !plain.terminates_tls() => Some(ChallengeKind::Http01),
+        (_, Some(secure)) if secure.terminates_tls() => Some(ChallengeKind::TlsAlpn01),
+        (None, _) => Some(ChallengeKind::Http01),
+        (Some(_), _) => None,
+    }
+}
+
+pub(crate) fn domains(intent: &Intent) -> impl Iterator<Item = &String> {
+    intent
+        .certificates()
+        .filter_map(|source| if let CertificateSource::Acme(domain) = &source.value { Some(domain) } else { None })
+}
+
+/// One for each domain of each namespace, however many listeners and balancers use it.
+pub fn wanted_orders(inputs: &Inputs) -> Vec<WantedOrder> {
+    let mut orders = Vec::new();
+    for record in inputs.ledger.balancers.values() {
+        orders.extend(domains(&record.intent).filter_map(|domain| {
+            let challenge = challenge_kind(&record.intent)?;
+            Some(WantedOrder {
+                name: Order::name(&record.service.namespace, domain),
+                domain: domain.clone(),
+                challenge,
+            })
+        }));
+    }
+    orders.sort_by(|left, right| left.name.cmp(&right.name));
+    orders.dedup_by(|left, right| left.name == right.name);
+    orders
+}

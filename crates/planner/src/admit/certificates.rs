@@ -1,0 +1,156 @@
+//! Finds the Secrets that an intent names, and tells how its orders stand.
+
+use loadline_model::{
+    CertificateSource, Diagnostic, Intent, Kept, ObjectRef, Order, Record, Scope, Stated, TlsSecret, quoted,
+};
+
+use super::Review;
+use crate::acme::{challenge_kind, tcp_listener};
+use crate::need::Need;
+use crate::options::Acme;
+
+impl<'a> Review<'a> {
+    /// Replaces each name and ID with the Secret that it stands for.
+    pub fn find_secrets(&mut self, intent: &mut Intent) {
+        for listener in &mut intent.listeners {
+            let former = self.stored.and_then(|stored| tcp_listener(&stored.intent, listener.port));
+            let works_now = former.is_some_and(|former| {
+                former.terminates_tls() && former.certificates.iter().all(|source| self.is_loaded(source))
+            });
+            let of_rules = listener
+                .rules
+                .iter_mut()
+                .filter(|_| !listener.certificates.is_empty())
+                .filter_map(|rule| rule.certificate.as_mut());
+            let of_rules: Vec<_> = of_rules.collect();
+            for source in listener.certificates.iter_mut().chain(of_rules) {
+                self.find_certificate(source, works_now);
+            }
+            if let Some(ca) = listener.http.as_mut().and_then(|http| http.reencrypt.as_mut()?.ca.as_mut()) {
+                self.find_ca(ca);
+            }
+        }
+    }
+
+    fn is_loaded(&self, source: &Stated<CertificateSource>) -> bool {
+        source
+            .value
+            .secret()
+            .is_none_or(|name| self.world.inputs.secrets.get(name).is_some_and(|secret| secret.certificate.is_some()))
+    }
+
+    /// The namespace's own by name, then by ID, then those that the operator shares by ID.
+    fn look_up(&mut self, id: &str) -> Option<(&'a ObjectRef, &'a TlsSecret)> {
+        let (secrets, namespace, operators) =
+            (&self.world.inputs.secrets, &self.service.namespace, &self.world.options.namespace);
+        self.needs.extend([namespace, operators].map(|namespace| Need::Secrets(namespace.clone())));
+        let with_id = |namespace: &String| {
+            let of_namespace =
+                secrets.range(ObjectRef::new(namespace, "")..).take_while(|(name, _)| name.namespace == *namespace);
+            of_namespace.filter(|(_, secret)| secret.ids.iter().any(|own| own == id)).collect::<Vec<_>>()
+        };
+        let is_granted =
+            |(_, secret): &(_, &TlsSecret)| secret.namespaces.is_empty() || secret.namespaces.contains(namespace);
+        let by_name = secrets.get_key_value(&ObjectRef::new(namespace, id));
+        by_name
+            .or_else(|| with_id(namespace).into_iter().next())
+            .or_else(|| with_id(operators).into_iter().find(is_granted))
+    }
+
+    fn find_certificate(&mut self, Stated { key, value: source }: &mut Stated<CertificateSource>, works_now: bool) {
+        let (id, must_be_usable) = match source {
+            CertificateSource::Id(id) => (id.clone(), true),
+            CertificateSource::Name(name) => (name.clone(), false),
+            _ => return,
+        };
+        let found = self.look_up(&id);
+        let expiry = found.and_then(|(_, secret)| secret.certificate.as_ref()).map(|certificate| certificate.not_after);
+        let is_expired = expiry.is_some_and(|expiry| expiry < self.world.inputs.now);
+        let problem = match found {
+            None if self.world.options.assume_ids => None,
+            // The same words whether it is missing or another's.
+            None => Some(format!("namespace {} has no TLS Secret with that name or ID", self.service.namespace)),
+            Some((_, TlsSecret { fault: Some(fault), .. })) => Some(fault.clone()),
+            Some(_) if is_expired => Some("it has expired".into()),
+            Some(_) => None,
+        };
+        let names = format!("{key} names {}", quoted(&id));
+        if let Some(problem) = problem {
+            self.diagnostics.push(match expiry {
+                // A new Service may need its address before its certificate can be issued. A typo must not close
+                // a port that works.
+                None if !must_be_usable && !works_now => Diagnostic::warning(
+                    "certificate_missing",
+                    key,
+                    format!("{names}, but {problem}; handshakes fail meanwhile"),
+                ),
+                Some(_) if !must_be_usable || !is_expired => Diagnostic::warning(
+                    "certificate_unusable",
+                    key,
+                    format!("{names}, but {problem}; its last certificate is served"),
+                ),
+                _ => Diagnostic::error("invalid_annotation_value", key, format!("{names}, but {problem}")),
+            });
+        }
+        if found.is_some_and(|(_, secret)| secret.deleting) {
+            let message = format!("{names}, whose deletion waits until no Service uses it");
+            self.diagnostics.push(Diagnostic::warning("certificate_in_use", key, message));
+        }
+        *source = CertificateSource::Secret(
+            found.map_or_else(|| ObjectRef::new(&self.service.namespace, id), |(name, _)| name.clone()),
+        );
+    }
+
+    fn find_ca(&mut self, Stated { key, value: source }: &mut Stated<CertificateSource>) {
+        let CertificateSource::Id(id) = source.clone() else { return };
+        match self.look_up(&id).filter(|(_, secret)| secret.ca.is_some()) {
+            Some((name, _)) => *source = CertificateSource::Secret(name.clone()),
+            None if self.world.options.assume_ids => {}
+            None => {
+                let message = format!(
+                    "{key} names {}, but namespace {} has no TLS Secret with that name or ID that holds a CA",
+                    quoted(&id),
+                    self.service.namespace
+                );
+                self.diagnostics.push(Diagnostic::error("invalid_annotation_value", key, message));
+            }
+        }
+    }
+
+    pub fn report_orders(&mut self, record: &Record) {
+        let is_private = record.addresses.iter().any(|assigned| assigned.scope == Scope::Private);
+        for Stated { key, value } in record.intent.certificates() {
+            let CertificateSource::Acme(domain) = value else { continue };
+            let name = Order::name(&self.service.namespace, domain);
+            let order =
+                if let Some(Kept::Order(order)) = self.world.inputs.vault.get(&name) { Some(order) } else { None };
+            self.needs.push(Need::Kept(name));
+            let has_certificate = order.is_some_and(|order| order.certificate.is_some());
+            let meanwhile = if has_certificate { "its last certificate is served" } else { "its handshakes fail" };
+            let warn = |code, why: &str| {
+                Diagnostic::warning(code, key, format!("{domain} gets no new certificate, and {meanwhile}: {why}"))
+            };
+            self.diagnostics.extend(match (self.world.options.acme, order.and_then(|order| order.failure.as_ref())) {
+                (Acme::Off, _) => {
+                    Some(warn("acme_off", "the operator has not named a directory with --acme-directory"))
+                }
+                _ if challenge_kind(&record.intent).is_none() => {
+                    Some(warn("acme_unreachable", "the CA needs port 80 as plain http, or TLS terminated on 443"))
+                }
+                (_, Some(failure)) => Some(warn(
+                    "acme_failed",
+                    &format!("try {} failed, and another follows: {}", failure.count, failure.message),
+                )),
+                _ if has_certificate => None,
+                (Acme::Public, _) if is_private => {
+                    Some(warn("acme_unreachable", "a public CA can't reach a private address"))
+                }
+                _ => Some(Diagnostic::note(
+                    "certificate_pending",
+                    key,
+                    format!("a certificate for {domain} is being ordered; its handshakes fail until then"),
+                )),
+            });
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Finding the Services of a split, and their ports.
+
+use loadline_model::{Child, Listener, MemberKind, ObjectRef, Service, ServicePort};
+
+use crate::options::Site;
+use crate::world::World;
+
+pub(crate) fn child_name(parent: &ObjectRef, child: &Child) -> ObjectRef {
+    ObjectRef::new(child.namespace.as_ref().unwrap_or(&parent.namespace), &child.service)
+}
+
+/// The error says why it can't take traffic.
+pub(crate) fn look_up<'a>(
+    world: &'a World,
+    name: &ObjectRef,
+    members: MemberKind,
+) -> Result<&'a Service, &'static str> {
+    let service = world.inputs.services.get(name).ok_or("there is no such Service")?;
+    // Nothing gives a folder's Services node ports.
+    let needs_node_port = members == MemberKind::NodePorts && world.options.site == Site::Cluster;
+    if needs_node_port && service.ports.iter().all(|port| port.node_port.is_none()) {
+        return Err("it has no NodePort; make it a NodePort Service, or set loadline.io/members to pods");
+    }
+    Ok(service)
+}
+
+/// The child's port whose number is the parent's target port, else the listener's number or name, else its first.
+pub(crate) fn child_port<'a>(
+    child: &'a Service,
+    parent: Option<&ServicePort>,
+    listener: &Listener,
+) -> Option<&'a ServicePort> {
+    let target = parent.and_then(|parent| parent.target_port);
+    let misses =
+        |port: &&ServicePort| (Some(port.port) != target, port.port != listener.port, port.name != listener.port_name);
+    child.ports.iter().filter(|port| port.protocol == listener.protocol).min_by_key(misses)
+}

@@ -1,0 +1,172 @@
+//! A listener's routes, groups and certificates.
+
+use std::net::{IpAddr, SocketAddr};
+
+use loadline_model::{
+    Allow, CertificatePlan, CertificateSource, Challenge, ChallengeKind, Child, Family, GroupPlan, HttpPlan, Kept,
+    Listener, ListenerKey, ListenerPlan, Matcher, MemberTls, Order, Protocol, RoutePlan, Seconds, ServicePort,
+    Transport,
+};
+
+use super::Resolver;
+use crate::acme::{HTTP_PORT, TLS_PORT, domains, tcp_listener};
+use crate::children::{child_name, child_port, look_up};
+use crate::need::Need;
+
+/// For the listener that exists only to answer a challenge.
+const CHALLENGE_TIMEOUT: Seconds = Seconds(10);
+
+impl<'a> Resolver<'a> {
+    pub fn listeners(&mut self, ip: IpAddr) -> Vec<ListenerPlan> {
+        let intent = &self.record.intent;
+        let mut plans: Vec<ListenerPlan> =
+            intent.listeners.iter().map(|listener| self.listener(ip, listener)).collect();
+        let challenges = self.challenges(HTTP_PORT);
+        if !challenges.is_empty() && tcp_listener(intent, HTTP_PORT).is_none() {
+            plans.push(ListenerPlan {
+                socket: ListenerKey { address: SocketAddr::new(ip, HTTP_PORT), protocol: Protocol::Tcp },
+                allow: Allow::only([]),
+                idle_timeout: CHALLENGE_TIMEOUT,
+                http: Some(HttpPlan { server_timeout: CHALLENGE_TIMEOUT, redirect: None }),
+                certificates: Vec::new(),
+                challenges,
+                groups: Vec::new(),
+                routes: Vec::new(),
+            });
+        }
+        plans
+    }
+
+    fn listener(&mut self, ip: IpAddr, listener: &Listener) -> ListenerPlan {
+        let rules = listener.rules.iter().filter(|rule| listener.can_apply(rule));
+        let split = self.record.intent.split.as_ref().map_or(&[][..], |split| &split.value);
+        let (mut groups, mut routes) = (Vec::new(), Vec::new());
+        for (matcher, children) in
+            rules.map(|rule| (Some(rule.matcher.clone()), &rule.split[..])).chain([(None, split)])
+        {
+            let itself = [Child { service: self.record.service.name.clone(), namespace: None, weight: 1 }];
+            let children = if children.is_empty() { &itself[..] } else { children };
+            let share =
+                |child: &Child| Some((self.group_index(&mut groups, child, listener, Family::of(ip))?, child.weight));
+            routes.push(RoutePlan { matcher, shares: children.iter().filter_map(share).collect() });
+        }
+        // With bytes passed through, an open challenge would only let barred clients in.
+        let can_answer = if listener.port == TLS_PORT {
+            listener.terminates_tls()
+        } else {
+            listener.http.is_some() && !listener.terminates_tls()
+        };
+        ListenerPlan {
+            socket: ListenerKey { address: SocketAddr::new(ip, listener.port), protocol: listener.protocol },
+            allow: self.allow(listener),
+            idle_timeout: listener.idle_timeout,
+            http: listener
+                .http
+                .as_ref()
+                .map(|http| HttpPlan { server_timeout: http.server_timeout, redirect: http.redirect }),
+            certificates: self.certificates(listener),
+            challenges: if can_answer { self.challenges(listener.port) } else { Vec::new() },
+            groups,
+            routes,
+        }
+    }
+
+    /// Adds the child's group unless it is there. `None` for a child that can't take this listener's traffic.
+    fn group_index(
+        &mut self,
+        groups: &mut Vec<GroupPlan>,
+        child: &Child,
+        listener: &Listener,
+        family: Family,
+    ) -> Option<usize> {
+        let name = child_name(&self.record.service, child);
+        if let Some(index) = groups.iter().position(|group| group.service == name) {
+            return Some(index);
+        }
+        // Port names and node ports come from the Service as it is now, even if that edit was rejected: a node port
+        // that it has given up may already be another Service's.
+        let parent = self.world.inputs.services.get(&self.record.service);
+        let own_port = parent.and_then(|parent| {
+            parent.ports.iter().find(|port| (port.port, port.protocol) == (listener.port, listener.protocol))
+        });
+        let port = if name == self.record.service {
+            own_port
+        } else {
+            self.needs.push(Need::Service(name.clone()));
+            Some(child_port(look_up(self.world, &name, listener.members).ok()?, own_port, listener)?)
+        };
+        let (policy, members) = self.members(&name, port, listener, family);
+        groups.push(GroupPlan { service: name, policy, transport: self.transport(listener, port), members });
+        Some(groups.len() - 1)
+    }
+
+    fn transport(&mut self, listener: &Listener, port: Option<&ServicePort>) -> Transport {
+        let Some(http) = &listener.http else { return Transport::default() };
+        let tls = http.reencrypt.as_ref().map(|reencrypt| {
+            let secret = reencrypt.ca.as_ref().map(|ca| ca.value.secret());
+            self.needs.extend(secret.flatten().cloned().map(Need::Secret));
+            let pem = |name| self.world.inputs.secrets.get(name)?.ca.clone();
+            MemberTls { ca: secret.map(|name| name.and_then(pem).unwrap_or_default()), name: reencrypt.name.clone() }
+        });
+        Transport { http2: port.is_some_and(|port| port.http2), tls }
+    }
+
+    fn certificates(&mut self, listener: &Listener) -> Vec<CertificatePlan> {
+        let of_rules =
+            listener.rules.iter().filter(|_| listener.terminates_tls()).filter_map(|rule| match &rule.matcher {
+                Matcher::Sni(name) => Some((Some(name), rule.certificate.as_ref()?)),
+                Matcher::Host(_) | Matcher::Path(_) => None,
+            });
+        let all = listener.certificates.iter().map(|source| (None, source)).chain(of_rules);
+        all.map(|(name, source)| self.certificate(name.cloned(), &source.value)).collect()
+    }
+
+    fn certificate(&mut self, name: Option<String>, source: &CertificateSource) -> CertificatePlan {
+        match source {
+            CertificateSource::Secret(secret) => {
+                self.needs.push(Need::Secret(secret.clone()));
+                let certificate = self.world.inputs.secrets.get(secret).and_then(|secret| secret.certificate.clone());
+                CertificatePlan { name, certificate, source: format!("Secret {secret}") }
+            }
+            CertificateSource::Inline(entry) => {
+                let certificate = if let Some(Kept::Inline { certificate, .. }) = self.kept(entry.clone()) {
+                    Some(certificate.clone())
+                } else {
+                    None
+                };
+                CertificatePlan { name, certificate, source: "inline".into() }
+            }
+            CertificateSource::Acme(domain) => {
+                let certificate = self.order(domain).and_then(|order| order.certificate.clone());
+                CertificatePlan {
+                    name: name.or_else(|| Some(domain.clone())),
+                    certificate,
+                    source: format!("ACME for {domain}"),
+                }
+            }
+            CertificateSource::Name(id) | CertificateSource::Id(id) => {
+                CertificatePlan { name, certificate: None, source: id.clone() }
+            }
+        }
+    }
+
+    fn challenges(&mut self, port: u16) -> Vec<Challenge> {
+        let port_of = |kind| if kind == ChallengeKind::Http01 { HTTP_PORT } else { TLS_PORT };
+        let open = domains(&self.record.intent).filter_map(|domain| self.order(domain)?.challenge.clone());
+        open.filter(|challenge| port_of(challenge.kind) == port).collect()
+    }
+
+    fn order(&mut self, domain: &str) -> Option<&'a Order> {
+        if let Kept::Order(order) = self.kept(Order::name(&self.record.service.namespace, domain))? {
+            Some(order)
+        } else {
+            None
+        }
+    }
+
+    fn kept(&mut self, name: String) -> Option<&'a Kept> {
+        let kept = self.world.inputs.vault.get(&name);
+        self.needs.push(Need::Kept(name));
+        kept
+    }
+}

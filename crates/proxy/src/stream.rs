@@ -1,0 +1,133 @@
+//! Connections that pass through Loadline's own memory: those with TLS or HTTP.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use loadline_members::Direction;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::{Sleep, sleep};
+
+use crate::session::Session;
+use crate::worker::Worker;
+
+/// One TLS record.
+const CHUNK: usize = 16 * 1024;
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + 'static> Stream for S {}
+
+/// A client's socket, with its bytes counted and held to the plan's bandwidth.
+pub(crate) struct Metered {
+    socket: TcpStream,
+    session: Rc<Session>,
+    /// For each direction.
+    pauses: [Option<Pin<Box<Sleep>>>; 2],
+}
+
+impl Metered {
+    pub fn new(socket: TcpStream, session: Rc<Session>) -> Self {
+        Self { socket, session, pauses: [None, None] }
+    }
+
+    fn poll_pause(&mut self, cx: &mut Context<'_>, direction: Direction) -> Poll<()> {
+        if let Some(pause) = &mut self.pauses[direction as usize] {
+            // The wait is Loadline's doing, not the client's.
+            self.session.touch();
+            ready!(pause.as_mut().poll(cx));
+            self.pauses[direction as usize] = None;
+        }
+        Poll::Ready(())
+    }
+
+    fn moved(&mut self, direction: Direction, bytes: usize) {
+        self.pauses[direction as usize] = self.session.charge(direction, bytes).map(|pause| Box::pin(sleep(pause)));
+        // Bytes of a request's head don't count as activity, or a client could send one for ever.
+        let is_between_requests =
+            self.session.requests.borrow().as_ref().is_some_and(|requests| requests.in_flight.get() == 0);
+        if !is_between_requests
+            || self.session.member.get().is_some()
+            || (matches!(direction, Direction::ToClient) && bytes > 1024)
+        {
+            self.session.touch();
+        }
+    }
+}
+
+impl AsyncRead for Metered {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_pause(cx, Direction::FromClient));
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.socket).poll_read(cx, buffer))?;
+        self.moved(Direction::FromClient, buffer.filled().len() - before);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Metered {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        ready!(self.poll_pause(cx, Direction::ToClient));
+        let allowed = &bytes[..bytes.len().min(self.session.listener.limiter.chunk())];
+        let written = ready!(Pin::new(&mut self.socket).poll_write(cx, allowed))?;
+        self.moved(Direction::ToClient, written);
+        Poll::Ready(Ok(written))
+    }
+
+    /// rustls hands over a flight of records as several slices.
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if let [only] = slices {
+            return self.poll_write(cx, only);
+        }
+        ready!(self.poll_pause(cx, Direction::ToClient));
+        let written = ready!(Pin::new(&mut self.socket).poll_write_vectored(cx, slices))?;
+        self.moved(Direction::ToClient, written);
+        Poll::Ready(Ok(written))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}
+
+/// Relays both ways, after each side's `first` bytes, and passes each end of stream on. It holds no buffer while idle.
+pub(crate) async fn tunnel(worker: &Worker, client: impl Stream, member: impl Stream, first: [Vec<u8>; 2]) {
+    let ((from_client, to_client), (from_member, to_member)) = (tokio::io::split(client), tokio::io::split(member));
+    let [up, down] = first;
+    let _ = tokio::try_join!(copy(worker, from_client, to_member, up), copy(worker, from_member, to_client, down));
+}
+
+async fn copy(
+    worker: &Worker,
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    mut bytes: Vec<u8>,
+) -> io::Result<()> {
+    loop {
+        // A side that no longer listens may still have something to say.
+        if to.write_all(&std::mem::take(&mut bytes)).await.and(to.flush().await).is_err() {
+            return Ok(());
+        }
+        bytes = poll_fn(|cx| {
+            let scratch = &mut worker.tcp.borrow_mut().scratch[..CHUNK];
+            let mut buffer = ReadBuf::new(scratch);
+            Pin::new(&mut from).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().to_vec())
+        })
+        .await?;
+        if bytes.is_empty() {
+            let _ = to.shutdown().await;
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Listeners that terminate TLS or speak HTTP.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use loadline_members::Flow;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use super::connect::{self, into_stream};
+use crate::http;
+use crate::listener::{Listener, count};
+use crate::routing::Subject;
+use crate::session::Entry;
+use crate::stream::{Metered, tunnel};
+use crate::worker::Worker;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) async fn serve(worker: Rc<Worker>, session: Entry, client: OwnedFd, flow: Flow) {
+    let Ok(socket) = TcpStream::from_std(client.into()) else { return };
+    let socket = Metered::new(socket, Rc::clone(&session.session));
+    let client = |secure| http::Client::new(Rc::clone(&worker), Rc::clone(&session.session), flow, secure);
+    if !session.listener.config.load().terminates_tls() {
+        return Box::pin(http::serve_plain(client(None), socket)).await;
+    }
+    let stream = match timeout(HANDSHAKE_TIMEOUT, Box::pin(handshake(&session.listener, socket, flow))).await {
+        Ok(Ok(Some(stream))) => stream,
+        Ok(Ok(None)) => return,
+        Ok(Err(_)) | Err(_) => return count(&session.listener.counters.failed_handshakes),
+    };
+    let tls = stream.get_ref().1;
+    let (sni, is_http2) = (tls.server_name().map(String::from), tls.alpn_protocol() == Some(loadline_tls::ALPN_HTTP2));
+    if session.listener.config.load().http.is_some() {
+        return Box::pin(http::serve(client(Some(http::Secure { sni })), stream, is_http2, Vec::new())).await;
+    }
+    let subject = Subject { sni: sni.as_deref(), ..Subject::default() };
+    let Some((member, socket, header)) = Box::pin(connect::to_member(&session.listener, subject, flow, false)).await
+    else {
+        return count(&session.listener.counters.refused_for_no_member);
+    };
+    let _ = session.member.set(member);
+    if let Ok(member) = into_stream(socket) {
+        Box::pin(tunnel(&worker, stream, member, [header, Vec::new()])).await;
+    }
+}
+
+/// `None` if the connection was only the CA's, or a barred client's that got this far in case it was.
+async fn handshake(listener: &Listener, socket: Metered, flow: Flow) -> io::Result<Option<Box<TlsStream<Metered>>>> {
+    let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), socket).await?;
+    let config = listener.config();
+    let server = config.tls.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+    if let Some(answer) = server.for_challenge(&start.client_hello()) {
+        start.into_stream(answer).await?.shutdown().await?;
+        return Ok(None);
+    }
+    if !config.allow.admits(flow.client.ip()) {
+        count(&listener.counters.refused_by_access);
+        return Ok(None);
+    }
+    Ok(Some(Box::new(start.into_stream(server.config.clone()).await?)))
+}

@@ -1,0 +1,74 @@
+use aws_lc_rs::digest::{SHA256, digest};
+use loadline_model::{Certificate, Private};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use x509_parser::extensions::GeneralName;
+
+use crate::PROVIDER;
+
+/// The error says what is wrong, and quotes nothing of either input.
+pub fn read_certificate(chain: &str, key: &str) -> Result<Certificate, &'static str> {
+    let loaded = load(chain, key)?;
+    let leaf = loaded.cert.first().and_then(|der| x509_parser::parse_x509_certificate(der).ok());
+    let (_, leaf) = leaf.ok_or("the certificate is not valid X.509")?;
+    let alternatives =
+        leaf.subject_alternative_name().ok().flatten().into_iter().flat_map(|names| &names.value.general_names);
+    let mut names: Vec<&str> = alternatives
+        .filter_map(|name| if let GeneralName::DNSName(name) = name { Some(*name) } else { None })
+        .collect();
+    if names.is_empty() {
+        names.extend(leaf.subject().iter_common_name().filter_map(|name| name.as_str().ok()));
+    }
+    Ok(Certificate {
+        chain: chain.into(),
+        key: Private(key.into()),
+        names: names.into_iter().map(|name| loadline_model::printable(&name.to_ascii_lowercase())).collect(),
+        not_before: leaf.validity().not_before.timestamp(),
+        not_after: leaf.validity().not_after.timestamp(),
+    })
+}
+
+pub(crate) fn load(chain: &str, key: &str) -> Result<CertifiedKey, &'static str> {
+    let chain = certificates(chain).ok_or("the certificate is not PEM that begins with BEGIN CERTIFICATE")?;
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+        .map_err(|_| "the key is not an unencrypted private key in PEM")?;
+    let key = PROVIDER.key_provider.load_private_key(key);
+    let loaded =
+        CertifiedKey::new(chain, key.map_err(|_| "the key must be RSA of 2048 bits or more, ECDSA or Ed25519")?);
+    match loaded.keys_match() {
+        Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {
+            Err("the key does not belong to the first certificate of the chain")
+        }
+        // What rustls can't parse, such as X.509 version 1, it can still serve.
+        _ => Ok(loaded),
+    }
+}
+
+pub(crate) fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok().filter(|chain| !chain.is_empty())
+}
+
+pub fn is_ca_bundle(pem: &str) -> bool {
+    certificates(pem).is_some()
+}
+
+/// Tells one chain from another, in 32 hexadecimal digits.
+pub fn fingerprint(chain: &str) -> String {
+    digest(&SHA256, chain.as_bytes()).as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A new chain and key, as PEM.
+pub fn self_signed(name: &str) -> Result<(String, String), rcgen::Error> {
+    let made = rcgen::generate_simple_self_signed([name.to_owned()])?;
+    Ok((made.cert.pem(), made.signing_key.serialize_pem()))
+}
+
+/// The certificate that answers a TLS-ALPN-01 challenge (RFC 8737).
+pub(crate) fn for_challenge(domain: &str, key_authorization: &str) -> Option<CertifiedKey> {
+    let mut params = rcgen::CertificateParams::new([domain.to_owned()]).ok()?;
+    let proof = digest(&SHA256, key_authorization.as_bytes());
+    params.custom_extensions.push(rcgen::CustomExtension::new_acme_identifier(proof.as_ref()));
+    let key = rcgen::KeyPair::generate().ok()?;
+    load(&params.self_signed(&key).ok()?.pem(), &key.serialize_pem()).ok()
+}

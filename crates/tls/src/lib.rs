@@ -1,0 +1,19 @@
+//! Certificates, and rustls' configurations for both sides. No I/O.
+#![forbid(unsafe_code)]
+
+mod certificate;
+mod client;
+mod server;
+
+use std::sync::{Arc, LazyLock};
+
+pub use certificate::{fingerprint, is_ca_bundle, read_certificate, self_signed};
+pub use client::Client;
+use rustls::crypto::CryptoProvider;
+pub use server::Server;
+
+pub const ALPN_HTTP2: &[u8] = b"h2";
+const ALPN_HTTP1: &[u8] = b"http/1.1";
+
+static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));

@@ -1,0 +1,115 @@
+//! A throwaway CA, its certificates, and a TLS client that trusts it.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned};
+use serde_json::{Value, json};
+
+use crate::client::connect;
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+/// A P-256 certificate and its key, as PEM.
+#[derive(Clone)]
+pub struct Identity {
+    pub chain: String,
+    pub key: String,
+}
+
+pub type TlsStream = StreamOwned<ClientConnection, TcpStream>;
+
+impl Default for Authority {
+    fn default() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "the lab's CA");
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+}
+
+impl Authority {
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    pub fn issue(&self, name: &str) -> Identity {
+        self.issue_until(name, 2999)
+    }
+
+    pub fn issue_until(&self, name: &str, year: i32) -> Identity {
+        let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        Identity { chain: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
+    }
+
+    /// It resumes the sessions of its earlier connections.
+    pub fn client(&self) -> TlsClient {
+        TlsClient::trusting(&self.pem())
+    }
+}
+
+#[derive(Clone)]
+pub struct TlsClient(Arc<ClientConfig>);
+
+impl TlsClient {
+    pub fn trusting(pem: &str) -> Self {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()).unwrap();
+        Self(Arc::new(
+            ClientConfig::builder_with_provider(default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_root_certificates(roots)
+                .with_no_client_auth(),
+        ))
+    }
+
+    /// Succeeds only if the server has a certificate for `name` from the authority.
+    pub fn connect(&self, to: SocketAddr, name: &str) -> io::Result<TlsStream> {
+        let session = ClientConnection::new(Arc::clone(&self.0), name.to_owned().try_into().unwrap()).unwrap();
+        let mut stream = StreamOwned::new(session, connect(to)?);
+        while stream.conn.is_handshaking() {
+            stream.conn.complete_io(&mut stream.sock)?;
+        }
+        Ok(stream)
+    }
+}
+
+impl Identity {
+    pub fn is_shown_by(&self, stream: &TlsStream) -> bool {
+        stream.conn.peer_certificates().unwrap()[0] == CertificateDer::from_pem_slice(self.chain.as_bytes()).unwrap()
+    }
+
+    pub fn server(&self) -> Arc<ServerConfig> {
+        let chain = vec![CertificateDer::from_pem_slice(self.chain.as_bytes()).unwrap()];
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap();
+        Arc::new(
+            ServerConfig::builder_with_provider(default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_no_client_auth()
+                .with_single_cert(chain, key)
+                .unwrap(),
+        )
+    }
+
+    /// The chain and the key.
+    pub fn base64(&self) -> [String; 2] {
+        [&self.chain, &self.key].map(|pem| STANDARD.encode(pem))
+    }
+
+    /// A TLS Secret that answers to `ids`.
+    pub fn secret(&self, name: &str, ids: &str) -> Value {
+        let [chain, key] = self.base64();
+        let metadata = json!({"name": name, "annotations": {"loadline.io/ids": ids}});
+        json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls", "metadata": metadata, "data": {"tls.crt": chain, "tls.key": key}})
+    }
+}
