@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use loadline_model::shortened;
 
-use crate::dialect::{DIALECTS, Dialect, NATIVE, split_port};
+use crate::dialect::{DIALECTS, Dialect, split_port};
 use crate::row::{OnInvalid, Row};
 
 #[derive(Debug)]
@@ -54,19 +54,24 @@ pub fn explain(key: &str) -> Option<Explanation> {
 
 /// The real key that is most like `key`, from the same dialect if its prefix is known.
 pub fn nearest_key(key: &str) -> String {
-    let owner = DIALECTS
-        .iter()
-        .filter(|dialect| !dialect.rows.is_empty())
-        .find_map(|dialect| Some((*dialect, dialect.strip_prefix(key)?)));
-    let (dialect, name) = owner.unwrap_or((&NATIVE, key.rsplit('/').next().unwrap_or(key)));
-    format!("{}{}", dialect.prefixes.first().unwrap_or(&""), nearest_name(dialect, split_port(name).1))
+    let read = || DIALECTS.iter().copied().filter(|dialect| !dialect.rows.is_empty());
+    let owner = read().find_map(|dialect| Some((dialect, dialect.strip_prefix(key)?)));
+    let name = split_port(owner.map_or(key.rsplit('/').next().unwrap_or(key), |(_, name)| name)).1;
+    let candidates = read().filter(|dialect| owner.is_none_or(|(owner, _)| owner.name == dialect.name));
+    // The last of equals wins, and that should be the native key.
+    let nearest = candidates.rev().map(|dialect| (dialect, nearest_name(dialect, name)));
+    let best = nearest.max_by(|left, right| likeness(name, left.1).total_cmp(&likeness(name, right.1)));
+    best.map(|(dialect, name)| format!("{}{name}", dialect.prefixes.first().unwrap_or(&""))).unwrap_or_default()
 }
 
 pub(crate) fn nearest_name(dialect: &Dialect, name: &str) -> &'static str {
-    let name = shortened(name, 64);
-    let likeness =
-        |row: &Row| strsim::normalized_damerau_levenshtein(&name, row.name) + strsim::sorensen_dice(&name, row.name);
-    dialect.rows.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right))).map_or("", |row| row.name)
+    let names = dialect.rows.iter().map(|row| row.name);
+    names.max_by(|left, right| likeness(name, left).total_cmp(&likeness(name, right))).unwrap_or_default()
+}
+
+fn likeness(written: &str, real: &str) -> f64 {
+    let written = shortened(written, 64);
+    strsim::normalized_damerau_levenshtein(&written, real) + strsim::sorensen_dice(&written, real)
 }
 
 /// A dialect's table of keys, in Markdown.

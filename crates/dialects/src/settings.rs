@@ -70,7 +70,19 @@ impl<'a> Settings<'a> {
             return self.report(Diagnostic::warning("unread_key", key, message));
         }
         let owner = DIALECTS.iter().find_map(|dialect| Some((*dialect, self.options.strip_prefix(dialect, key)?)));
-        let Some((owner, name)) = owner else { return };
+        let Some((owner, name)) = owner else {
+            if let Some((_, name)) = key
+                .split_once('/')
+                .filter(|(prefix, _)| strsim::damerau_levenshtein(&prefix.to_lowercase(), "loadline.io") <= 2)
+            {
+                self.report(Diagnostic::warning(
+                    "unknown_key",
+                    key,
+                    format!("{key} is not a key; the nearest is loadline.io/{name}"),
+                ));
+            }
+            return;
+        };
         if service.class.is_some() && !owner.is_native() && owner.name != self.dialect.name {
             let message =
                 format!("{key} is not read, since spec.loadBalancerClass chooses the {} dialect", self.dialect.name);

@@ -88,13 +88,24 @@ impl AsyncRead for MemberStream {
     }
 }
 
+/// A member may answer an upload early and close. A failed write would have hyper give up before it has read that
+/// answer, so it is left to the read to tell of the end.
+fn or_if_closed<T>(result: io::Result<T>, pretence: T) -> io::Result<T> {
+    match result {
+        Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {
+            Ok(pretence)
+        }
+        result => result,
+    }
+}
+
 impl AsyncWrite for MemberStream {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        on_either!(self.poll_write(cx, bytes))
+        on_either!(self.poll_write(cx, bytes)).map(|written| or_if_closed(written, bytes.len()))
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        on_either!(self.poll_flush(cx))
+        on_either!(self.poll_flush(cx)).map(|flushed| or_if_closed(flushed, ()))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -71,6 +71,13 @@ pub struct TlsSecret {
     pub deleting: bool,
 }
 
+impl TlsSecret {
+    /// Of a Secret in the operator's namespace.
+    pub fn is_granted_to(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|granted| granted == namespace)
+    }
+}
+
 /// An entry of the vault. It is stored, so its form follows the ledger's rules.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -10,6 +10,7 @@ pub(crate) const TLS_PORT: u16 = 443;
 pub struct WantedOrder {
     /// Its name in the vault.
     pub name: String,
+    pub namespace: String,
     pub domain: String,
     pub challenge: ChallengeKind,
 }
@@ -42,6 +43,7 @@ pub fn wanted_orders(inputs: &Inputs) -> Vec<WantedOrder> {
             let challenge = challenge_kind(&record.intent)?;
             Some(WantedOrder {
                 name: Order::name(&record.service.namespace, domain),
+                namespace: record.service.namespace.clone(),
                 domain: domain.clone(),
                 challenge,
             })

@@ -12,6 +12,7 @@ use loadline_members::{Direction, InUse, Moment};
 use slab::Slab;
 use tokio::task::{AbortHandle, spawn_local};
 
+use crate::http::Pool;
 use crate::listener::{Listener, count};
 
 /// For an HTTP connection to say goodbye in, before it is cut.
@@ -44,6 +45,7 @@ pub(crate) struct Requests {
     pub responses: [Cell<u32>; 5],
     /// The connection is to take no further request, and to close when its last is done.
     pub must_finish: Cell<bool>,
+    pub own_pool: Rc<Pool>,
     pub task: Waker,
 }
 
@@ -98,6 +100,7 @@ impl Sessions {
     pub fn sweep(&self, now: Moment) {
         for (_, session) in self.open.borrow().iter() {
             session.report_counts();
+            session.requests.borrow().iter().for_each(|requests| requests.own_pool.sweep(now));
             let idle_from = session.last_active.get() + session.listener.config.load().idle_timeout;
             match (session.member.get(), &*session.requests.borrow()) {
                 (Some(member), _) if member.is_cut_off(now) || idle_from <= now => session.end(),

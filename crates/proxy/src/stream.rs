@@ -17,9 +17,9 @@ use crate::worker::Worker;
 /// One TLS record.
 const CHUNK: usize = 16 * 1024;
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + 'static {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
-impl<S: AsyncRead + AsyncWrite + Unpin + 'static> Stream for S {}
+impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
 
 /// A client's socket, with its bytes counted and held to the plan's bandwidth.
 pub(crate) struct Metered {
@@ -102,10 +102,15 @@ impl AsyncWrite for Metered {
 }
 
 /// Relays both ways, after each side's `first` bytes, and passes each end of stream on. It holds no buffer while idle.
-pub(crate) async fn tunnel(worker: &Worker, client: impl Stream, member: impl Stream, first: [Vec<u8>; 2]) {
+pub(crate) async fn tunnel(
+    worker: &Worker,
+    client: impl Stream,
+    member: impl Stream,
+    first: [Vec<u8>; 2],
+) -> io::Result<()> {
     let ((from_client, to_client), (from_member, to_member)) = (tokio::io::split(client), tokio::io::split(member));
     let [up, down] = first;
-    let _ = tokio::try_join!(copy(worker, from_client, to_member, up), copy(worker, from_member, to_client, down));
+    tokio::try_join!(copy(worker, from_client, to_member, up), copy(worker, from_member, to_client, down)).map(drop)
 }
 
 async fn copy(
@@ -124,7 +129,9 @@ async fn copy(
             let mut buffer = ReadBuf::new(scratch);
             Pin::new(&mut from).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().to_vec())
         })
-        .await?;
+        .await
+        // Many a TLS peer closes with no close_notify.
+        .or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(Vec::new()) } else { Err(error) })?;
         if bytes.is_empty() {
             let _ = to.shutdown().await;
             return Ok(());

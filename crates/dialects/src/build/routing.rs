@@ -65,7 +65,11 @@ fn retain(listeners: &mut [Listener], previous: &Intent, key: &str, settings: &m
 }
 
 fn warn_of_idle_rules(listener: &Listener, settings: &mut Settings<'_>) {
-    for rule in &listener.rules {
+    let hides = |earlier: &Rule, later: &Rule| match (&earlier.matcher, &later.matcher) {
+        (Matcher::Path(wide), Matcher::Path(narrow)) => narrow.starts_with(wide),
+        (earlier, later) => earlier == later,
+    };
+    for (index, rule) in listener.rules.iter().enumerate() {
         let (key, port) = (&rule.key, listener.port);
         let message = match &rule.matcher {
             Matcher::Sni(_) if !listener.can_apply(rule) => {
@@ -78,6 +82,12 @@ fn warn_of_idle_rules(listener: &Listener, settings: &mut Settings<'_>) {
                 format!(
                     "{key} has certificates for port {port}, which are unused: that port routes by SNI without decrypting"
                 )
+            }
+            Matcher::Path(prefix) if prefix.contains('*') => {
+                format!("{key} has the path {prefix}, but a path is a plain prefix and * is no wildcard")
+            }
+            matcher if listener.rules[..index].iter().any(|earlier| hides(earlier, rule)) => {
+                format!("{key} has {matcher} on port {port} after a rule that takes all its requests; put it first")
             }
             _ => continue,
         };

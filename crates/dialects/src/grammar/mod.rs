@@ -101,7 +101,7 @@ impl Grammar {
         }
         let value = match self {
             Self::Seconds(range) | Self::Number(range) => {
-                let number: i128 = text.parse().map_err(|_| misfit())?;
+                let number: i128 = text.parse().map_err(|_| Misfit::invalid(misfit().problem + ", in digits alone"))?;
                 let nearest = number.clamp((*range.start()).into(), (*range.end()).into());
                 let value = Value::Number(nearest as u32);
                 return if nearest == number {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use loadline_model::{Inputs, Kept, Order, hash_bytes};
+use loadline_model::{Inputs, Kept, Order};
 use loadline_planner::wanted_orders;
 use order::Authority;
 use tokio::task::JoinHandle;
@@ -46,8 +46,7 @@ impl<V: Vault> Acme<V> {
             directory: directory.clone(),
             root: args.acme_ca.as_ref().map(check).transpose()?,
             contact: args.acme_email.as_ref().map(|email| format!("mailto:{email}")),
-            account_name: format!("account.{:016x}", hash_bytes(directory.as_bytes())),
-            account: Default::default(),
+            accounts: Default::default(),
             first_retry: args.acme_retry.into(),
         };
         Ok(Some(Self { authority: Arc::new(authority), vault, running: BTreeMap::new() }))
@@ -73,7 +72,9 @@ impl<V: Vault> Acme<V> {
                 Order::default()
             };
             if is_due(&state, inputs.now) {
-                let account = if let Some(Kept::Account(account)) = inputs.vault.get(&self.authority.account_name) {
+                let account = if let Some(Kept::Account(account)) =
+                    inputs.vault.get(&self.authority.account_name(&order.namespace))
+                {
                     Some(account.clone())
                 } else {
                     None

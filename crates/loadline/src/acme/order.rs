@@ -1,5 +1,6 @@
 //! One order, from the first request to the certificate (RFC 8555).
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use instant_acme::{
     Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, OrderStatus, RetryPolicy,
 };
-use loadline_model::{Certificate, Challenge, ChallengeKind, Kept, Order, OrderFailure, Private, printable, shortened};
+use loadline_model::{
+    Certificate, Challenge, ChallengeKind, Kept, Order, OrderFailure, Private, hash_bytes, printable, shortened,
+};
 use loadline_planner::WantedOrder;
 use tokio::sync::Mutex;
 
@@ -25,13 +28,18 @@ pub(super) struct Authority {
     /// Verifies the directory, instead of the system's roots.
     pub root: Option<PathBuf>,
     pub contact: Option<String>,
-    pub account_name: String,
-    pub account: Mutex<Option<Account>>,
+    /// By namespace. A CA issues again, unasked, for any domain that an account has proved, so tenants can't share one.
+    pub accounts: Mutex<BTreeMap<String, Account>>,
     /// In seconds. Each further pause is four times the last.
     pub first_retry: i64,
 }
 
 impl Authority {
+    /// In the vault.
+    pub fn account_name(&self, namespace: &str) -> String {
+        format!("account.{namespace}.{:016x}", hash_bytes(self.directory.as_bytes()))
+    }
+
     /// Fails only if the outcome can't be stored.
     pub async fn fulfil(
         self: Arc<Self>,
@@ -70,13 +78,13 @@ impl Authority {
     ) -> Result<Certificate> {
         let identifiers = [Identifier::Dns(wanted.domain.clone())];
         let new_order = NewOrder::new(&identifiers);
-        let mut order = match self.account(vault, credentials).await?.new_order(&new_order).await {
+        let mut order = match self.account(vault, &wanted.namespace, credentials).await?.new_order(&new_order).await {
             // The CA has forgotten the account, as after a restore from its backup.
             Err(instant_acme::Error::Api(problem))
                 if problem.r#type.as_ref().is_some_and(|kind| kind.ends_with(":accountDoesNotExist")) =>
             {
-                self.account.lock().await.take();
-                self.account(vault, None).await?.new_order(&new_order).await?
+                self.accounts.lock().await.remove(&wanted.namespace);
+                self.account(vault, &wanted.namespace, None).await?.new_order(&new_order).await?
             }
             order => order?,
         };
@@ -111,9 +119,9 @@ impl Authority {
     }
 
     /// Orders that start together share one.
-    async fn account(&self, vault: &impl Vault, credentials: Option<Private>) -> Result<Account> {
-        let mut shared = self.account.lock().await;
-        if let Some(account) = &*shared {
+    async fn account(&self, vault: &impl Vault, namespace: &str, credentials: Option<Private>) -> Result<Account> {
+        let mut accounts = self.accounts.lock().await;
+        if let Some(account) = accounts.get(namespace) {
             return Ok(account.clone());
         }
         let builder = self.root.as_ref().map_or_else(Account::builder, Account::builder_with_root)?;
@@ -131,12 +139,15 @@ impl Authority {
                 let (account, credentials) =
                     builder.create(&request, self.directory.clone(), None).await.with_context(unreachable)?;
                 vault
-                    .put(&self.account_name, Some(Kept::Account(Private(serde_json::to_string(&credentials)?))))
+                    .put(
+                        &self.account_name(namespace),
+                        Some(Kept::Account(Private(serde_json::to_string(&credentials)?))),
+                    )
                     .await?;
                 account
             }
         };
-        Ok(shared.insert(account).clone())
+        Ok(accounts.entry(namespace.into()).or_insert(account).clone())
     }
 }
 

@@ -88,3 +88,14 @@ fn native_source_ranges_add_to_the_groups_and_yield_to_the_services_own() {
     );
     assert_eq!([201, 202, 203, 204].map(|last| who_from(site.ip(last), web).is_ok()), [true, true, false, false]);
 }
+
+#[test]
+fn another_namespaces_reserved_address_is_not_had_by_naming_the_pool_around_it() {
+    let mut site = Site::empty();
+    let reserved = json!({"scope": "Public", "addresses": [site.ip(7)], "autoAssign": false, "namespaces": ["other"]});
+    site.put("reserved", &[inventory("AddressPool", "reserved", reserved)]);
+    site.apply(&Service::new("web", &[("pool", "public"), ("addresses", &site.ip(7).to_string())]));
+    site.start();
+    site.await_diagnostic("web", "address_outside_pools");
+    assert_eq!(site.balancer("web")["addresses"], json!([]));
+}

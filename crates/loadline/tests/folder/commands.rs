@@ -152,3 +152,19 @@ fn the_demo_serves_a_canary_and_https_and_follows_edits() {
     assert!(until("its exit", || demo.exit_status(), Option::is_some).unwrap().success());
     assert!(!std::path::Path::new(&file).exists());
 }
+
+#[test]
+fn check_catches_slips_that_would_leave_a_manifest_without_effect() {
+    let example = include_str!("../../../../examples/folder.yaml");
+    let shadowed = r#"protocol: http
+    loadline.io/rules: '[{"port": 8080, "match": "path", "value": "/"}, {"port": 8080, "match": "path", "value": "/x"}]'"#;
+    for (from, to, code) in [
+        ("kind: Service", "kind: Servce", "invalid_object"),
+        ("loadline.io/scheduler", "loadine.io/scheduler", "unknown_key"),
+        ("name: http, port: 3000", "name: web, port: 3000", "unpaired_port"),
+        ("scheduler: least-connections", shadowed, "inactive_rule"),
+    ] {
+        let (exit, text) = check_text(&["--strict"], example.replace(from, to));
+        assert!(exit > 0 && text.contains(code), "{to}: {text}");
+    }
+}

@@ -317,3 +317,58 @@ fn a_stop_lets_a_request_finish_and_does_not_wait_for_idle_connections() {
     assert_eq!(send(&mut busy, "").unwrap().body, "ok");
     until("its exit", || site.process.as_mut().unwrap().exit_status(), Option::is_some);
 }
+
+#[test]
+fn stalled_downloads_do_not_stall_others_on_a_shared_http2_connection() {
+    let mut site = Site::empty();
+    let a = site.backend("a");
+    let ports = json!([{"name": "main", "port": PORT, "appProtocol": "h2c"}]);
+    let web = site.serve(&http(&[]).spec("ports", ports).members(&[a.address]));
+    let mut stalled: Vec<_> = (0..24).map(|_| sent(web, "GET /source/10000 HTTP/1.1\r\nHost: a\r\n\r\n")).collect();
+    stalled.iter_mut().for_each(|stream| drop(read_head(stream).unwrap()));
+    let moved = || {
+        (
+            site.listener("web")["bytesToClients"].clone(),
+            thread::sleep(Duration::from_millis(600)),
+            site.listener("web")["bytesToClients"].clone(),
+        )
+    };
+    until("full buffers", moved, |(before, (), after)| before == after);
+    (0..10).for_each(|_| assert_eq!(ask(&mut connect(web).unwrap()).unwrap(), "a"));
+}
+
+#[test]
+fn an_early_answer_reaches_a_client_that_is_still_uploading() {
+    let (_site, web, member) = Site::bare(http(&[]));
+    let mut client = sent(web, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 100000000\r\n\r\n");
+    next_request(&member)
+        .0
+        .write_all(b"HTTP/1.1 413 Too Large\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+        .unwrap();
+    client.peek(&mut [0]).unwrap();
+    client.write_all(&vec![0; 8 << 20]).unwrap();
+    assert_eq!(send(&mut client, "").unwrap().status, 413);
+}
+
+#[test]
+fn an_answer_that_the_member_closes_on_in_the_middle_of_an_upload_still_arrives() {
+    let (_site, web, member) = Site::bare(http(&[]));
+    for _ in 0..5 {
+        let mut client = sent(web, "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 100000000\r\n\r\n");
+        let mut uploader = client.try_clone().unwrap();
+        thread::spawn(move || (0..1000).try_for_each(|_| uploader.write_all(&[0; 1 << 16])));
+        let (mut server, _) = next_request(&member);
+        server.read_exact(&mut [0; 1 << 16]).unwrap();
+        server.write_all(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n").unwrap();
+        drop(server);
+        assert_eq!(send(&mut client, "").unwrap().status, 413);
+    }
+}
+
+#[test]
+fn a_client_that_half_closes_gets_every_answer() {
+    let (_site, _a, web) = serving(&[]);
+    let mut client = sent(web, &GET.repeat(2));
+    client.shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!([(); 2].map(|()| send(&mut client, "").unwrap().status), [200; 2]);
+}

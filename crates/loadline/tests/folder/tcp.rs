@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use loadline_lab::client::{ask, connect, connect_from, counts, spread, who};
-use loadline_lab::wait::{until, until_equal, until_err, until_ok};
+use loadline_lab::wait::{until, until_equal, until_ok};
 use rustix::net::sockopt::set_socket_linger;
 use serde_json::json;
 
@@ -160,7 +160,7 @@ fn a_removed_members_connections_drain_for_the_stated_time() {
     site.apply(&service.members(&[new.address]));
     site.await_member(old.address, "draining");
     assert_eq!(spread(web, 5), counts([("new", 5)]));
-    until_err("the end of the drain", || ask(&mut held));
+    assert_eq!(held.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
     assert!(removed.elapsed() > Duration::from_millis(2900), "it was cut early");
 }
 

@@ -191,3 +191,16 @@ fn members_are_reached_over_tls_and_verified_if_a_ca_is_named() {
         |detail| detail == "GET / gave 200",
     );
 }
+
+#[test]
+fn a_certificate_that_the_operator_stops_sharing_is_no_longer_served() {
+    let (mut site, ca) = (Site::empty(), Authority::default());
+    let mut secret = ca.issue("shop.test").secret("wildcard", "shared");
+    secret["metadata"]["namespace"] = "loadline-system".into();
+    site.put("secret", &[secret.clone()]);
+    let web = site.serve(&Service::new("web", &[("protocol", "http"), ("certificates", "shared")]));
+    ca.client().connect(web, "shop.test").unwrap();
+    secret["metadata"]["annotations"]["loadline.io/namespaces"] = "other".into();
+    site.put("secret", &[secret]);
+    until_equal(|| ca.client().connect(web, "shop.test").is_ok(), false);
+}

@@ -105,11 +105,10 @@ impl<'a> Request<'a> {
         self.world.pools().iter().filter(|(_, pool)| pool.grant.allows(self.namespace))
     }
 
-    /// Where pools overlap, an address counts as the named pool's, else as a reserved pool's.
+    /// Where pools overlap, a reserved address belongs only to the pools that reserve it.
     fn pool_of(&self, ip: IpAddr) -> Option<NamedPool<'a>> {
         let reserved = self.is_reserved(ip);
-        let others = self.pools().filter(|(_, pool)| !(reserved && pool.auto_assign));
-        self.pool.into_iter().chain(others).find(|(_, pool)| pool.contains(ip))
+        self.pool.into_iter().chain(self.pools()).find(|(_, pool)| pool.contains(ip) && !(reserved && pool.auto_assign))
     }
 
     fn is_reserved(&self, ip: IpAddr) -> bool {

@@ -49,8 +49,7 @@ impl<'a> Review<'a> {
                 secrets.range(ObjectRef::new(namespace, "")..).take_while(|(name, _)| name.namespace == *namespace);
             of_namespace.filter(|(_, secret)| secret.ids.iter().any(|own| own == id)).collect::<Vec<_>>()
         };
-        let is_granted =
-            |(_, secret): &(_, &TlsSecret)| secret.namespaces.is_empty() || secret.namespaces.contains(namespace);
+        let is_granted = |(_, secret): &(_, &TlsSecret)| secret.is_granted_to(namespace);
         let by_name = secrets.get_key_value(&ObjectRef::new(namespace, id));
         by_name
             .or_else(|| with_id(namespace).into_iter().next())
@@ -69,7 +68,7 @@ impl<'a> Review<'a> {
         let problem = match found {
             None if self.world.options.assume_ids => None,
             // The same words whether it is missing or another's.
-            None => Some(format!("namespace {} has no TLS Secret with that name or ID", self.service.namespace)),
+            None => Some(format!("namespace {} has no usable TLS Secret with that name or ID", self.service.namespace)),
             Some((_, TlsSecret { fault: Some(fault), .. })) => Some(fault.clone()),
             Some(_) if is_expired => Some("it has expired".into()),
             Some(_) => None,

@@ -80,6 +80,9 @@ impl<'a> Resolver<'a> {
         family: Family,
     ) -> Option<usize> {
         let name = child_name(&self.record.service, child);
+        if name.namespace != self.record.service.namespace && !self.world.options.cross_namespace_splits {
+            return None;
+        }
         if let Some(index) = groups.iter().position(|group| group.service == name) {
             return Some(index);
         }
@@ -125,7 +128,15 @@ impl<'a> Resolver<'a> {
         match source {
             CertificateSource::Secret(secret) => {
                 self.needs.push(Need::Secret(secret.clone()));
-                let certificate = self.world.inputs.secrets.get(secret).and_then(|secret| secret.certificate.clone());
+                // A last good configuration doesn't outlast the operator's word.
+                let namespace = &self.record.service.namespace;
+                let found = self
+                    .world
+                    .inputs
+                    .secrets
+                    .get(secret)
+                    .filter(|found| secret.namespace == *namespace || found.is_granted_to(namespace));
+                let certificate = found.and_then(|found| found.certificate.clone());
                 CertificatePlan { name, certificate, source: format!("Secret {secret}") }
             }
             CertificateSource::Inline(entry) => {

@@ -35,6 +35,10 @@ impl<'a> Resolver<'a> {
         let service = self.world.inputs.services.get(name);
         let endpoints =
             self.endpoints(name, port.map_or(&listener.port_name, |port| &port.name), listener.protocol, family);
+        // On a cluster the slices are the control plane's work, and follow the Service a moment late.
+        if endpoints.is_empty() && self.world.options.site == Site::Folder {
+            self.report_unpaired(name, port.map_or(&listener.port_name, |port| &port.name), listener.protocol);
+        }
         let node_port = port.and_then(|port| port.node_port).filter(|_| listener.members == MemberKind::NodePorts);
         self.needs.extend(node_port.map(|_| Need::Nodes));
         let on_nodes = service.zip(node_port).filter(|_| !self.world.inputs.nodes.is_empty());
@@ -57,6 +61,17 @@ impl<'a> Resolver<'a> {
         members.sort_by_key(|member| (member.address, member.standing));
         members.dedup_by_key(|member| member.address);
         (policy, members)
+    }
+
+    fn report_unpaired(&mut self, service: &ObjectRef, port_name: &str, protocol: Protocol) {
+        let slices = self.world.slices.sources(service).filter_map(|name| self.world.inputs.slices.get(name));
+        let ports: Vec<_> = slices.flat_map(|slice| &slice.ports).collect();
+        if !ports.is_empty() && !ports.iter().any(|port| port.name == port_name && port.protocol == protocol) {
+            let message = format!(
+                "no EndpointSlice of {service} has a {protocol} port named {port_name:?}, so that port has no members; give both the same name"
+            );
+            self.report("unpaired_port", message);
+        }
     }
 
     /// Those of `family`, or else of the other: the proxy can change family.

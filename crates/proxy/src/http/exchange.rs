@@ -38,6 +38,7 @@ pub(super) async fn respond(
     let (mut head, body) = request.into_parts();
     let (listener, config) = (&client.session.listener, client.session.listener.config());
     client.session.touch();
+    client.may_be_uploading.set(!body.is_end_stream());
     if let Some(answer) = challenge_answer(&config, head.uri.path()) {
         return Ok(own_response(StatusCode::OK, answer));
     }
@@ -177,6 +178,10 @@ async fn forward(
 }
 
 fn blame(route: &Route, refusal: Refusal) -> Refusal {
+    // A connection that died in silence looks open, and its like are no better.
+    if refusal == Refusal::MemberSilent {
+        route.pool.forget(route.key);
+    }
     if refusal != Refusal::ClientSilent {
         route.member.report_answer(false);
     }

@@ -12,6 +12,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 use framing::Watched;
 use hyper::header::HeaderValue;
@@ -33,6 +34,9 @@ const LARGEST_HEAD: usize = 64 * 1024;
 /// The most that a connection reads ahead of a body's receiver.
 const LARGEST_BUFFER: usize = 128 * 1024;
 const MOST_STREAMS: u32 = 128;
+/// Four times a stream's, so that one upload which stalls doesn't stall a client's others.
+const CONNECTION_WINDOW: u32 = 4 << 20;
+const LINGER: Duration = Duration::from_secs(2);
 /// How HTTP/2 begins, and no request of HTTP/1.1 does.
 const PREFACE: &[u8] = b"PRI * HTTP/2";
 
@@ -49,6 +53,8 @@ pub(crate) struct Client {
     forwarded_for: HeaderValue,
     /// Its connections to members that began with its PROXY header. They serve no other client, and end with it.
     own_pool: Rc<Pool>,
+    /// Its last request had a body.
+    may_be_uploading: Cell<bool>,
     /// It has sent a request with two lengths.
     is_ambiguous: Rc<Cell<bool>>,
     /// The member's side, once a request has switched protocols.
@@ -66,6 +72,7 @@ impl Client {
             secure,
             forwarded_for,
             own_pool: Rc::default(),
+            may_be_uploading: Cell::new(false),
             is_ambiguous: Rc::default(),
             upgrade: RefCell::new(None),
         })
@@ -82,7 +89,7 @@ impl<F: Future<Output: 'static> + 'static> hyper::rt::Executor<F> for Local {
 }
 
 /// With no TLS to agree on it, HTTP/2 is told by its first bytes.
-pub(crate) async fn serve_plain(client: Rc<Client>, mut stream: impl Stream) {
+pub(crate) async fn serve_plain(client: Rc<Client>, mut stream: impl Stream + 'static) {
     let mut first = Vec::new();
     let read_enough = async {
         while first.len() < PREFACE.len() && PREFACE.starts_with(&first) {
@@ -98,13 +105,14 @@ pub(crate) async fn serve_plain(client: Rc<Client>, mut stream: impl Stream) {
 }
 
 /// `first` is what has already been read from `stream`.
-pub(crate) async fn serve(client: Rc<Client>, stream: impl Stream, is_http2: bool, first: Vec<u8>) {
+pub(crate) async fn serve(client: Rc<Client>, stream: impl Stream + 'static, is_http2: bool, first: Vec<u8>) {
     let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let requests = Rc::new(Requests {
         in_flight: Cell::new(0),
         waiting: Cell::new(0),
         responses: Default::default(),
         must_finish: Cell::new(false),
+        own_pool: Rc::clone(&client.own_pool),
         task,
     });
     client.session.requests.replace(Some(Rc::clone(&requests)));
@@ -119,6 +127,7 @@ pub(crate) async fn serve(client: Rc<Client>, stream: impl Stream, is_http2: boo
     if is_http2 {
         let mut builder = http2::Builder::new(Local);
         builder.max_concurrent_streams(MOST_STREAMS).max_header_list_size(LARGEST_HEAD as u32).auto_date_header(false);
+        builder.initial_connection_window_size(CONNECTION_WINDOW);
         let mut connection = Box::pin(builder.serve_connection(stream, service));
         let _ = poll_fn(|cx| {
             if starts_to_finish() {
@@ -133,6 +142,8 @@ pub(crate) async fn serve(client: Rc<Client>, stream: impl Stream, is_http2: boo
     let mut builder = http1::Builder::new();
     // One copy into one buffer is cheaper than a vectored write, for all but large bodies.
     builder.writev(false).auto_date_header(false).max_header_size(LARGEST_HEAD).max_buf_size(LARGEST_BUFFER);
+    // A client may end its side and still wait for the answer.
+    builder.half_close(true);
     let mut connection = Box::new(builder.serve_connection(stream, service));
     let served = poll_fn(|cx| {
         if starts_to_finish() {
@@ -146,11 +157,17 @@ pub(crate) async fn serve(client: Rc<Client>, stream: impl Stream, is_http2: boo
     }
     let http1::Parts { io, read_buf, .. } = connection.into_parts();
     let (mut stream, unread) = io.into_inner().into_parts();
-    let Some((upgrade, member)) = client.upgrade.take() else { return drop(stream.shutdown().await) };
+    let Some((upgrade, member)) = client.upgrade.take() else {
+        // To close on an upload that was answered early would send a reset, which can overtake the answer.
+        if stream.shutdown().await.is_ok() && client.may_be_uploading.get() {
+            let _ = timeout(LINGER, Box::pin(tokio::io::copy(&mut stream, &mut tokio::io::sink()))).await;
+        }
+        return;
+    };
     let _ = client.session.member.set(member);
     if let Ok(member) = upgrade.await {
         let early = [&read_buf[..], &unread].concat();
         drop(read_buf);
-        Box::pin(tunnel(&client.worker, stream, TokioIo::new(member), [early, Vec::new()])).await;
+        let _ = Box::pin(tunnel(&client.worker, stream, TokioIo::new(member), [early, Vec::new()])).await;
     }
 }

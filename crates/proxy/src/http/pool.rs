@@ -23,6 +23,7 @@ const LONGEST_IDLE: Duration = Duration::from_secs(30);
 const MOST_IDLE_FOR_A_MEMBER: usize = 512;
 /// RFC 9113 asks servers to allow at least this many. Further requests get another connection.
 const STREAMS_A_CONNECTION: usize = 100;
+const STREAM_WINDOW: u32 = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key {
@@ -65,6 +66,11 @@ impl Pool {
         }
     }
 
+    /// Requests under way go on.
+    pub(super) fn forget(&self, key: Key) {
+        self.0.borrow_mut().remove(&key);
+    }
+
     pub(crate) fn sweep(&self, now: Moment) {
         self.0.borrow_mut().retain(|_, senders| {
             senders
@@ -81,7 +87,12 @@ impl Sender {
         stream.write_all(&header).await?;
         let stream = TokioIo::new(connector.secure(stream, key.member, key.http2).await?);
         if key.http2 {
-            let handshake = http2::Builder::new(Local).max_header_list_size(LARGEST_HEAD as u32).handshake(stream);
+            let mut builder = http2::Builder::new(Local);
+            // With room for every stream's window, clients that stall can't stall those who share the connection.
+            builder
+                .initial_stream_window_size(STREAM_WINDOW)
+                .initial_connection_window_size(STREAM_WINDOW * STREAMS_A_CONNECTION as u32);
+            let handshake = builder.max_header_list_size(LARGEST_HEAD as u32).handshake(stream);
             let (sender, connection) = handshake.await.map_err(io::Error::other)?;
             spawn_local(connection);
             return Ok(Self::Http2(sender, Rc::default()));

@@ -30,6 +30,9 @@ pub(super) async fn relay(worker: &Worker, session: &Session, client: &Socket, m
             let polls = [up.poll(cx), down.poll(cx)];
             match polls {
                 [Poll::Ready(Step::Reset), _] | [_, Poll::Ready(Step::Reset)] => Poll::Ready(Step::Reset),
+                [Poll::Ready(Step::Ended), Poll::Ready(Step::Ended)] if up.saw_reset || down.saw_reset => {
+                    Poll::Ready(Step::Reset)
+                }
                 [Poll::Ready(Step::Ended), Poll::Ready(Step::Ended)] => Poll::Ready(Step::Ended),
                 [Poll::Ready(Step::Yield), _] | [_, Poll::Ready(Step::Yield)] => Poll::Ready(Step::Yield),
                 _ => {
@@ -80,6 +83,8 @@ struct Half<'a> {
     to: &'a Socket,
     state: State,
     backlog: Backlog,
+    /// A write took the news of a reset, so the read in the other direction will see only an end.
+    saw_reset: bool,
     /// Until the plan's bandwidth allows another read.
     pause: Option<Pin<Box<Sleep>>>,
 }
@@ -93,7 +98,7 @@ impl<'a> Half<'a> {
         opening: Vec<u8>,
     ) -> Self {
         let backlog = if opening.is_empty() { Backlog::None } else { Backlog::Heap { bytes: opening, sent: 0 } };
-        Self { worker, session, direction, from, to, state: State::Copying, backlog, pause: None }
+        Self { worker, session, direction, from, to, state: State::Copying, backlog, saw_reset: false, pause: None }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
@@ -146,7 +151,7 @@ impl<'a> Half<'a> {
                 Ok(sent) if sent == length => {}
                 Ok(sent) => self.backlog = Backlog::Heap { bytes: scratch[sent..length].to_vec(), sent: 0 },
                 Err(Errno::AGAIN) => self.backlog = Backlog::Heap { bytes: scratch[..length].to_vec(), sent: 0 },
-                Err(_) => self.state = State::Ended,
+                Err(error) => (self.state, self.saw_reset) = (State::Ended, error == Errno::CONNRESET),
             }
         }
         // A short read has emptied the socket, so the read that would say so is saved.
@@ -193,7 +198,7 @@ impl<'a> Half<'a> {
             // A slow reader is not an idle one.
             Ok(false) => self.session.touch(),
             // The destination is gone, but what it sent before may still be unread: the other direction goes on.
-            Err(_) => self.state = State::Ended,
+            Err(error) => (self.state, self.saw_reset) = (State::Ended, error == Errno::CONNRESET),
         }
         true
     }
@@ -220,6 +225,11 @@ enum More {
 
 impl Drop for Half<'_> {
     fn drop(&mut self) {
+        // Cut off in mid-stream, as at the end of a drain: that must not look like the stream's own end.
+        let is_open = matches!(self.state, State::Copying | State::Splicing);
+        if is_open && self.session.member.get().is_some_and(|member| member.is_removed()) {
+            reset_on_close(self.to);
+        }
         self.drop_backlog();
     }
 }

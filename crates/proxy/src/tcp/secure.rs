@@ -45,8 +45,10 @@ pub(super) async fn serve(worker: Rc<Worker>, session: Entry, client: OwnedFd, f
         return count(&session.listener.counters.refused_for_no_member);
     };
     let _ = session.member.set(member);
-    if let Ok(member) = into_stream(socket) {
-        Box::pin(tunnel(&worker, stream, member, [header, Vec::new()])).await;
+    let Ok(mut member) = into_stream(socket) else { return };
+    // The client can tell a broken stream by its missing close_notify.
+    if Box::pin(tunnel(&worker, stream, &mut member, [header, Vec::new()])).await.is_err() {
+        super::reset_on_close(member);
     }
 }
 

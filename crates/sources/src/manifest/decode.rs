@@ -38,7 +38,7 @@ pub(super) fn decode(id: &ObjectId, mut object: Value) -> Result<Change, Vec<Dia
         Kind::SecurityGroup => objects::security_group(strictly::<Custom<_>>(&object)?.spec)
             .map(|group| Change::SecurityGroup(name, Some(group))),
         Kind::Plan => Ok(Change::Plan(name, Some(objects::plan(strictly::<Custom<_>>(&object)?.spec)))),
-        Kind::Secret => secret(&object).map(|secret| Change::Secret(key, Some(secret))),
+        Kind::Secret => secret(&key, &object).map(|secret| Change::Secret(key, Some(secret))),
         Kind::LoadBalancer => {
             let message = "this version can't read KubeLB's LoadBalancer; use a Service with an EndpointSlice";
             Err(Box::new(Diagnostic::error("unsupported_dialect", "kind", message)))
@@ -48,7 +48,7 @@ pub(super) fn decode(id: &ObjectId, mut object: Value) -> Result<Change, Vec<Dia
 }
 
 /// No error has the parser's own words, or a field's name: with a slip in indentation, either may be part of a key.
-fn secret(object: &Value) -> Converted<TlsSecret> {
+fn secret(name: &ObjectRef, object: &Value) -> Converted<TlsSecret> {
     let malformed = |_| {
         invalid(
             "data",
@@ -61,9 +61,11 @@ fn secret(object: &Value) -> Converted<TlsSecret> {
         .any(|data| data["tls.key"].as_str().is_some_and(|key| !key.is_empty()));
     match objects::secret(decoded) {
         // One that holds only a CA has no key.
-        TlsSecret { fault: Some(fault), ca, .. } if has_key || ca.is_none() => {
-            Err(Box::new(Diagnostic::error("invalid_certificate", "data", fault)))
-        }
+        TlsSecret { fault: Some(fault), ca, .. } if has_key || ca.is_none() => Err(Box::new(Diagnostic::error(
+            "invalid_certificate",
+            "data",
+            format!("Secret {name} is unusable: {fault}"),
+        ))),
         secret => Ok(TlsSecret { protected: false, deleting: false, ..secret }),
     }
 }

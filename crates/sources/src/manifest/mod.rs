@@ -28,6 +28,24 @@ pub enum Kind {
     LoadBalancer,
 }
 
+/// The other kinds of `v1`. Any further one is a misspelling, perhaps of Service.
+const CORE_KINDS: [&str; 14] = [
+    "Binding",
+    "ComponentStatus",
+    "ConfigMap",
+    "Endpoints",
+    "Event",
+    "LimitRange",
+    "Namespace",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "Pod",
+    "PodTemplate",
+    "ReplicationController",
+    "ResourceQuota",
+    "ServiceAccount",
+];
+
 /// Each kind with its `apiVersion`, and whether it has a namespace.
 const KINDS: [(Kind, &str, bool); 8] = [
     (Kind::Service, "v1", true),
@@ -163,6 +181,9 @@ fn identify(tree: &Tree) -> Result<Option<ObjectId>, String> {
             2 => Err(format!("this {} has nothing but its kind; is the file cut short?", quoted(kind))),
             _ if group(version) == crate::objects::GROUP && !["Balancer", "AddressClaim"].contains(&kind) => {
                 Err(format!("Loadline has no kind {}; `loadline crds` prints the kinds that it has", quoted(kind)))
+            }
+            _ if version == "v1" && !CORE_KINDS.contains(&kind) && !kind.ends_with("List") => {
+                Err(format!("apiVersion v1 has no kind {}; check its spelling", quoted(kind)))
             }
             _ => Ok(None),
         };

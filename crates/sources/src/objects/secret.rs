@@ -23,7 +23,7 @@ pub(crate) fn secret(object: core::Secret) -> TlsSecret {
     TlsSecret {
         ids: list(IDS_KEY),
         namespaces: list(NAMESPACES_KEY),
-        fault: certificate.as_ref().err().map(|why| format!("in its Secret, {why}")),
+        fault: certificate.as_ref().err().map(|why| (*why).into()),
         certificate: certificate.ok().map(Arc::new),
         ca: ["ca.crt", "tls.crt"].into_iter().map(text).find(|pem| is_ca_bundle(pem)).map(Arc::from),
         protected: object.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == IN_USE_FINALIZER),
