@@ -39,8 +39,9 @@ pub(crate) struct Session {
 /// What the sweep needs to know of an HTTP connection.
 pub(crate) struct Requests {
     pub in_flight: Cell<u32>,
-    /// Those that wait for a member. The server timeout governs them, so the connection is not idle.
-    pub waiting: Cell<u32>,
+    /// Those that wait for a member. The server timeout governs them, so the connection is not idle. Each is
+    /// woken at its time.
+    pub waiting: RefCell<Slab<(Moment, Option<Waker>)>>,
     /// Not yet added to the listener's counters.
     pub responses: [Cell<u32>; 5],
     /// The connection is to take no further request, and to close when its last is done.
@@ -100,14 +101,18 @@ impl Sessions {
     pub fn sweep(&self, now: Moment) {
         for (_, session) in self.open.borrow().iter() {
             session.report_counts();
-            session.requests.borrow().iter().for_each(|requests| requests.own_pool.sweep(now));
+            session.requests.borrow().iter().for_each(|requests| requests.sweep(now));
             let idle_from = session.last_active.get() + session.listener.config.load().idle_timeout;
             match (session.member.get(), &*session.requests.borrow()) {
                 (Some(member), _) if member.is_cut_off(now) || idle_from <= now => session.end(),
-                (None, Some(requests)) if requests.waiting.get() > 0 && session.listener.closed_at.get() > now => {
+                (None, Some(requests))
+                    if !requests.waiting.borrow().is_empty() && session.listener.closed_at.get() > now =>
+                {
                     session.touch()
                 }
-                (None, Some(requests)) if requests.waiting.get() == 0 && idle_from + GOODBYE <= now => session.end(),
+                (None, Some(requests)) if requests.waiting.borrow().is_empty() && idle_from + GOODBYE <= now => {
+                    session.end()
+                }
                 (None, Some(requests)) if idle_from <= now || session.listener.closed_at.get() <= now => {
                     requests.finish()
                 }
@@ -119,6 +124,16 @@ impl Sessions {
 }
 
 impl Requests {
+    fn sweep(&self, now: Moment) {
+        self.own_pool.sweep(now);
+        let waiting = self.waiting.borrow();
+        waiting
+            .iter()
+            .filter(|(_, (wake_at, _))| *wake_at <= now)
+            .flat_map(|(_, (_, waker))| waker)
+            .for_each(Waker::wake_by_ref);
+    }
+
     pub fn finish(&self) {
         if !self.must_finish.replace(true) {
             self.task.wake_by_ref();

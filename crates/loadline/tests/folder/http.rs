@@ -259,7 +259,7 @@ fn an_idle_or_trickling_http_client_is_closed() {
     ask(&mut idle).unwrap();
     until("a broken pipe", || trickling.write_all(b"x").is_err(), |is_closed| *is_closed);
     assert_eq!(idle.read(&mut [0]).unwrap(), 0);
-    assert_eq!(send(&mut stalled, GET).ok().map(|reply| reply.status), None, "it never said a word");
+    assert_eq!(stalled.read(&mut [0]).unwrap(), 0, "it never said a word");
     let unfinished = "POST /sink HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nabc";
     assert_eq!(send(&mut connect(web).unwrap(), unfinished).unwrap().status, 408);
 }

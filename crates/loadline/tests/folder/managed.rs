@@ -159,8 +159,11 @@ fn managed_ports_each_get_their_own_mode_and_certificate() {
         ("port-8084-ssl-secret-name", "named"),
         ("port-8085-backend-protocol", "tcp"),
         ("port-8086-ssl-key", &own_key),
+        ("ssl-domain", "label.test"),
+        ("port-8087-ssl-mode", "letsencrypt"),
+        ("port-8087-ssl-domain", "ordered.test"),
     ];
-    let ip = site.serve(&Service::managed("web", &keys).ports(&Vec::from_iter(8080..=8086)).members(&[a.address])).ip();
+    let ip = site.serve(&Service::managed("web", &keys).ports(&Vec::from_iter(8080..=8087)).members(&[a.address])).ip();
     for (port, name) in
         [(8080, "general"), (8081, "own"), (8082, "stored"), (8082, "by-port"), (8083, "by-port"), (8084, "named")]
     {
@@ -170,6 +173,8 @@ fn managed_ports_each_get_their_own_mode_and_certificate() {
         );
     }
     assert!(ca.client().connect(SocketAddr::new(ip, 8083), "stored.test").is_err());
+    assert_eq!(site.balancer("web")["listeners"][7]["certificates"][0]["source"], "ACME for ordered.test");
+    assert!(who(SocketAddr::new(ip, 8087)).is_err(), "a certificate that is awaited leaves no plain port");
     let is_proxied = |port| {
         request(&mut connect(SocketAddr::new(ip, port)).unwrap(), "/head").unwrap().1.contains("x-forwarded-for")
     };

@@ -8,6 +8,7 @@ use loadline_lab::wait::{until, until_equal, until_ok};
 use rustix::net::sockopt::set_socket_linger;
 use serde_json::json;
 
+use crate::http::{GET, OK};
 use crate::site::{PORT, Service, Site};
 
 fn bare(keys: &[(&str, &str)]) -> (Site, SocketAddr, TcpListener) {
@@ -187,11 +188,25 @@ fn each_connection_starts_with_its_own_clients_proxy_header() {
 }
 
 #[test]
-fn short_connections_leave_no_descriptor_behind() {
-    let (site, web, member) = bare(&[("proxy-protocol", "v2")]);
-    let before = site.process().open_files();
-    (0..2000).for_each(|_| drop(pair(web, &member)));
-    until("the descriptors' return", || site.process().open_files(), |open| *open <= before);
+fn fifty_thousand_short_connections_with_proxy_headers_leave_nothing_behind() {
+    for protocol in ["tcp", "http"] {
+        let (site, web, member) = bare(&[("proxy-protocol", "v1"), ("protocol", protocol)]);
+        let visit = |_| {
+            let mut client = connect(web).unwrap();
+            client.write_all(GET.as_bytes()).unwrap();
+            let (mut server, _) = member.accept().unwrap();
+            server.read_exact(&mut [0; 5]).and_then(|()| server.write_all(OK)).unwrap();
+            client.read_exact(&mut [0; 5]).unwrap();
+            // Resets leave no port in TIME_WAIT.
+            [client, server].iter().for_each(|stream| set_socket_linger(stream, Some(Duration::ZERO)).unwrap());
+        };
+        let files = site.process().open_files();
+        (0..1000).for_each(visit);
+        let memory = site.process().resident_kib();
+        (1000..25_000).for_each(visit);
+        until("the descriptors' return", || site.process().open_files(), |open| *open <= files);
+        assert!(site.process().resident_kib() < memory + 16 * 1024, "{protocol} began with {memory} KiB");
+    }
 }
 
 #[test]

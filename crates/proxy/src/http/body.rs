@@ -1,6 +1,7 @@
 //! Bodies on their way through. Each frame is read only when the other side can take it, so memory stays flat.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -9,7 +10,6 @@ use std::time::Duration;
 
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use loadline_members::{InUse, Member, Moment};
-use tokio::time::{Instant, Sleep, sleep};
 
 use super::pool::{Key, Pool, Sender};
 use super::refusal::Refusal;
@@ -72,8 +72,8 @@ pub(super) struct Exchange {
     server_timeout: Duration,
     client_timeout: Duration,
     pub is_answered: bool,
-    is_waiting: bool,
-    nap: Option<Pin<Box<Sleep>>>,
+    /// Its place among the connection's waiters.
+    waiter: Option<usize>,
 }
 
 impl Exchange {
@@ -85,15 +85,21 @@ impl Exchange {
             is_uploaded: Cell::new(true),
             upload_failed: Cell::new(false),
         });
-        Self { requests, progress, server_timeout, client_timeout, is_answered: false, is_waiting: false, nap: None }
+        Self { requests, progress, server_timeout, client_timeout, is_answered: false, waiter: None }
     }
 
     /// Starts or ends a wait for the member, during which the connection doesn't count as idle.
     pub fn set_waiting(&mut self, is_waiting: bool) {
-        let was_waiting = std::mem::replace(&mut self.is_waiting, is_waiting);
-        self.requests.waiting.set(self.requests.waiting.get() + u32::from(is_waiting) - u32::from(was_waiting));
-        if is_waiting && !was_waiting {
-            self.restart_clock();
+        match self.waiter {
+            None if is_waiting => {
+                self.waiter = Some(self.requests.waiting.borrow_mut().insert((Moment::NEVER, None)));
+                self.restart_clock();
+            }
+            Some(place) if !is_waiting => {
+                self.requests.waiting.borrow_mut().remove(place);
+                self.waiter = None;
+            }
+            _ => {}
         }
     }
 
@@ -101,26 +107,38 @@ impl Exchange {
         self.progress.last.set(Moment::now());
     }
 
-    /// Ready once whichever side is to act has been silent for too long.
-    pub fn poll_silence(&mut self, cx: &mut Context<'_>, member: &Member) -> Poll<Refusal> {
-        loop {
-            let now = Moment::now();
-            // Once the answer has begun, as in a gRPC stream, either side may be next, so the longer limit holds.
-            let is_clients_turn =
-                self.progress.awaits_client.get() && !(self.is_answered && self.server_timeout > self.client_timeout);
-            let (limit, refusal) = if is_clients_turn {
-                (self.client_timeout, Refusal::ClientSilent)
-            } else {
-                (self.server_timeout, Refusal::MemberSilent)
-            };
-            let left = (self.progress.last.get() + limit).since(now).min(LONGEST_NAP);
-            if left.is_zero() || member.is_cut_off(now) {
-                return Poll::Ready(if left.is_zero() { refusal } else { Refusal::MemberClosed });
-            }
-            let nap = self.nap.get_or_insert_with(|| Box::pin(sleep(left)));
-            ready!(nap.as_mut().poll(cx));
-            nap.as_mut().reset(Instant::now() + left);
+    /// Waits for `step`, unless a side falls silent first.
+    pub fn in_time<F: Future + Unpin>(
+        &self,
+        member: &Member,
+        mut step: F,
+    ) -> impl Future<Output = Result<F::Output, Refusal>> {
+        poll_fn(move |cx| match Pin::new(&mut step).poll(cx) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => self.poll_silence(cx, member).map(Err),
+        })
+    }
+
+    /// Ready once whichever side is to act has been silent for too long. The worker's sweep is its timer.
+    fn poll_silence(&self, cx: &mut Context<'_>, member: &Member) -> Poll<Refusal> {
+        // Once the answer has begun, as in a gRPC stream, either side may be next, so the longer limit holds.
+        let is_clients_turn =
+            self.progress.awaits_client.get() && !(self.is_answered && self.server_timeout > self.client_timeout);
+        let (limit, refusal) = if is_clients_turn {
+            (self.client_timeout, Refusal::ClientSilent)
+        } else {
+            (self.server_timeout, Refusal::MemberSilent)
+        };
+        let (now, deadline) = (Moment::now(), self.progress.last.get() + limit);
+        if deadline <= now || member.is_cut_off(now) {
+            return Poll::Ready(if deadline <= now { refusal } else { Refusal::MemberClosed });
         }
+        let mut waiters = self.requests.waiting.borrow_mut();
+        if let Some((wake_at, waker)) = self.waiter.and_then(|place| waiters.get_mut(place)) {
+            *wake_at = deadline.min(now + LONGEST_NAP);
+            waker.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
+        }
+        Poll::Pending
     }
 }
 

@@ -6,7 +6,6 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use hyper::body::{Body, Incoming};
@@ -18,8 +17,10 @@ use loadline_model::ChallengeKind;
 use tokio::time::timeout;
 
 use super::body::{Download, Exchange, Reply, Upload};
+use super::headers::Present;
 use super::pool::{Key, Pool, Sender};
 use super::refusal::{Refusal, own_response};
+use super::replay::Replay;
 use super::{Client, headers};
 use crate::listener::{Config, count};
 use crate::routing::{Subject, without_port};
@@ -51,19 +52,26 @@ pub(super) async fn respond(
     if config.http.is_none() || config.terminates_tls() != client.secure.is_some() {
         requests.finish();
     }
-    let mut last_member = None;
-    let answer =
-        match (headers::check(&mut head, client.is_ambiguous.get()), config.http.and_then(|http| http.redirect)) {
-            (Err(refusal), _) => Err(refusal),
-            (Ok(()), Some(port)) if client.secure.is_none() && !head.uri.path().starts_with(CHALLENGE_PATH) => {
-                redirect(&head, port, client.flow.listener)
-            }
-            (Ok(()), _) => {
-                let server_timeout = config.http.map_or(config.idle_timeout, |http| http.server_timeout);
-                let exchange = Exchange::new(Rc::clone(&requests), server_timeout.into(), config.idle_timeout.into());
-                forward(&client, config, exchange, head, body, &mut last_member).await
-            }
-        };
+    let (mut last_member, present) = (None, Present::in_head(&head.headers));
+    let answer = match (
+        headers::check(&mut head, present, client.is_ambiguous.get()),
+        config.http.and_then(|http| http.redirect),
+    ) {
+        (Err(refusal), _) => Err(refusal),
+        (Ok(()), Some(port)) if client.secure.is_none() && !head.uri.path().starts_with(CHALLENGE_PATH) => {
+            redirect(&head, port, client.flow.listener)
+        }
+        (Ok(()), _) => {
+            let server_timeout = config.http.map_or(config.idle_timeout, |http| http.server_timeout);
+            let exchange = Exchange::new(Rc::clone(&requests), server_timeout.into(), config.idle_timeout.into());
+            let is_upgrade = headers::prepare(&mut head, present, &client.forwarded_for, client.secure.is_some());
+            let attempt =
+                Attempt { config, tried: Vec::new(), is_upgrade, may_reuse: true, last_failure: Refusal::NoMember };
+            head.extensions.clear();
+            let request = Request::from_parts(head, Upload::new(body, &exchange.progress));
+            forward(&client, attempt, exchange, request, &mut last_member).await
+        }
+    };
     let response = answer.unwrap_or_else(|refusal| refuse(&client, &requests, refusal, last_member));
     requests
         .responses
@@ -124,33 +132,21 @@ struct Route {
 /// A request is sent again only if none of it was written, or once if it is idempotent and has no body.
 async fn forward(
     client: &Client,
-    config: Arc<Config>,
+    mut attempt: Attempt,
     mut exchange: Exchange,
-    mut head: Parts,
-    body: Incoming,
+    mut request: Request<Upload>,
     last_member: &mut Option<SocketAddr>,
 ) -> Result<Response<Reply>, Refusal> {
     exchange.set_waiting(true);
-    let is_upgrade = headers::prepare(&mut head, &client.forwarded_for, client.secure.is_some());
-    let has_body = !body.is_end_stream();
-    head.extensions.clear();
-    let mut spare = (!has_body && head.method.is_idempotent()).then(|| head.clone());
-    let mut request = Request::from_parts(head, Upload::new(body, &exchange.progress));
-    let mut attempt =
-        Attempt { config, tried: Vec::new(), is_upgrade, may_reuse: true, last_failure: Refusal::NoMember };
+    let (has_body, is_upgrade) = (!request.body().is_end_stream(), attempt.is_upgrade);
+    let mut spare = (!has_body && request.method().is_idempotent()).then(|| Replay::of(&request));
     loop {
-        let (mut head, upload) = request.into_parts();
-        let mut route = attempt.route(client, &head, last_member).await?;
-        headers::address(&mut head, route.key.http2.then_some(route.scheme), client.flow.listener, has_body)?;
+        let mut route = attempt.route(client, &request, last_member).await?;
+        headers::address(&mut request, route.key.http2.then_some(route.scheme), client.flow.listener, has_body)?;
         exchange.restart_clock();
-        let sent = {
-            let mut sending = pin!(route.sender.send(Request::from_parts(head, upload)));
-            poll_fn(|cx| match sending.as_mut().poll(cx) {
-                Poll::Ready(sent) => Poll::Ready(Ok(sent)),
-                Poll::Pending => exchange.poll_silence(cx, &route.member).map(Err),
-            })
-            .await
-        };
+        let ready = exchange.in_time(&route.member, poll_fn(|cx| route.sender.poll_ready(cx))).await;
+        ready.map_err(|refusal| blame(&route, refusal))?;
+        let sent = exchange.in_time(&route.member, pin!(route.sender.send(request))).await;
         let mut error = match sent {
             Ok(Ok(response)) => return relay(client, exchange, route, response, is_upgrade),
             Ok(Err(_)) if exchange.progress.upload_failed.get() => {
@@ -165,12 +161,7 @@ async fn forward(
             attempt.tried.push(route.member.address);
             attempt.last_failure = blame(&route, failure);
         }
-        let replay = || {
-            spare
-                .take()
-                .filter(|_| failure == Refusal::MemberClosed)
-                .map(|head| Request::from_parts(head, Upload::empty()))
-        };
+        let replay = || spare.take().filter(|_| failure == Refusal::MemberClosed).map(Replay::into_request);
         request = error.take_message().filter(|_| route.is_reused).or_else(replay).ok_or(failure)?;
         request = headers::take_back(request);
         attempt.may_reuse = false;
@@ -202,11 +193,11 @@ impl Attempt {
     async fn route(
         &mut self,
         client: &Client,
-        head: &Parts,
+        request: &Request<Upload>,
         last_member: &mut Option<SocketAddr>,
     ) -> Result<Route, Refusal> {
         let sni = client.secure.as_ref().and_then(|secure| secure.sni.as_deref());
-        let subject = Subject { sni, host: headers::host(&head.headers), path: Some(head.uri.path()) };
+        let subject = Subject { sni, host: headers::host(request.headers()), path: Some(request.uri().path()) };
         loop {
             let (group, member) =
                 self.config.router.pick(subject, client.flow, &self.tried).ok_or(self.last_failure)?;
@@ -258,7 +249,8 @@ fn relay(
 ) -> Result<Response<Reply>, Refusal> {
     exchange.set_waiting(false);
     exchange.is_answered = true;
-    let protocols = headers::strip_hop_by_hop(response.headers_mut());
+    let present = Present::in_head(response.headers());
+    let protocols = headers::strip_hop_by_hop(response.headers_mut(), present);
     let is_switch = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if is_switch && !(is_upgrade && protocols.is_some()) {
         return Err(blame(&route, Refusal::BadReply));

@@ -6,6 +6,7 @@ mod framing;
 mod headers;
 mod pool;
 mod refusal;
+mod replay;
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -109,7 +110,7 @@ pub(crate) async fn serve(client: Rc<Client>, stream: impl Stream + 'static, is_
     let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let requests = Rc::new(Requests {
         in_flight: Cell::new(0),
-        waiting: Cell::new(0),
+        waiting: RefCell::default(),
         responses: Default::default(),
         must_finish: Cell::new(false),
         own_pool: Rc::clone(&client.own_pool),

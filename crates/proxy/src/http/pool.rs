@@ -5,8 +5,11 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::future::Either;
+use hashlink::DefaultHashBuilder;
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper::{Request, Response};
@@ -38,9 +41,12 @@ pub(super) enum Sender {
     Http2(http2::SendRequest<Upload>, Rc<()>),
 }
 
+/// Each with when it was last used.
+type Senders = Vec<(Sender, Moment)>;
+
 /// Connections of HTTP/1.1 are here while idle, the latest last. Those of HTTP/2 stay while they are shared.
 #[derive(Default)]
-pub(crate) struct Pool(RefCell<HashMap<Key, Vec<(Sender, Moment)>>>);
+pub(crate) struct Pool(RefCell<HashMap<Key, Senders, DefaultHashBuilder>>);
 
 impl Pool {
     pub(super) fn take(&self, key: Key) -> Option<Sender> {
@@ -123,18 +129,19 @@ impl Sender {
         }
     }
 
+    /// Ready too if the connection has closed, which the send then tells.
+    pub fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Self::Http1(sender) = self { sender.poll_ready(cx).map(drop) } else { Poll::Ready(()) }
+    }
+
     /// The error gives the request back if none of it was written.
-    pub async fn send(
+    pub fn send(
         &mut self,
         request: Request<Upload>,
-    ) -> Result<Response<Incoming>, TrySendError<Request<Upload>>> {
+    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Upload>>>> + use<> {
         match self {
-            Self::Http1(sender) => {
-                // If it has closed instead, the send says so.
-                let _ = sender.ready().await;
-                sender.try_send_request(request).await
-            }
-            Self::Http2(sender, _) => sender.try_send_request(request).await,
+            Self::Http1(sender) => Either::Left(sender.try_send_request(request)),
+            Self::Http2(sender, _) => Either::Right(sender.try_send_request(request)),
         }
     }
 }

@@ -247,6 +247,10 @@ impl Folder {
             self.shelf.put(&id.to_string(), None);
             update.origins.push((id, None));
         }
+        // Before it is served, so that a crash can't leave a balancer whose objects only a broken file has.
+        if !update.changes.is_empty() {
+            self.shelf.flush();
+        }
         if problems != self.problems {
             self.problems.clone_from(&problems);
             update.problems = Some(problems);

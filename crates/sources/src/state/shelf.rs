@@ -18,6 +18,8 @@ use super::{StateDir, StateError, make_private_dir, replace};
 
 /// Between two rounds of writes, so that a busy Service costs the disk little. Also the pause after a failure.
 const REST: Duration = Duration::from_millis(200);
+/// The first read of thousands of objects takes longer, and traffic shouldn't wait for that.
+const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 
 /// Dropping it waits for the last writes.
 #[derive(Debug)]
@@ -34,6 +36,8 @@ type Writes = BTreeMap<PathBuf, Option<Vec<u8>>>;
 #[derive(Debug, Default)]
 struct Queue {
     writes: Writes,
+    /// Someone waits for the writes. The writer clears it once they are made.
+    awaited: bool,
     closed: bool,
 }
 
@@ -81,14 +85,24 @@ impl<T: Serialize> Shelf<T> {
         let readable: String = shortened(name, 100).replace(|character: char| !character.is_ascii_alphanumeric(), "-");
         let path = self.dir.join(format!("{readable}-{:016x}.json", hash_bytes(name.as_bytes())));
         locked(&self.queue.0).writes.insert(path, document.and_then(|document| serde_json::to_vec(document).ok()));
-        self.queue.1.notify_one();
+        self.queue.1.notify_all();
+    }
+}
+
+impl<T> Shelf<T> {
+    /// Waits, for a bounded time, until all that was put is on the disk.
+    pub fn flush(&self) {
+        let mut queue = locked(&self.queue.0);
+        queue.awaited = true;
+        self.queue.1.notify_all();
+        drop(self.queue.1.wait_timeout_while(queue, LONGEST_FLUSH, |queue| queue.awaited));
     }
 }
 
 impl<T> Drop for Shelf<T> {
     fn drop(&mut self) {
         locked(&self.queue.0).closed = true;
-        self.queue.1.notify_one();
+        self.queue.1.notify_all();
         self.writer.take().map(JoinHandle::join);
     }
 }
@@ -96,9 +110,9 @@ impl<T> Drop for Shelf<T> {
 fn keep_writing(dir: &Path, (queue, wake): &(Mutex<Queue>, Condvar)) {
     let mut failing = false;
     loop {
-        let idle = |queue: &mut Queue| queue.writes.is_empty() && !queue.closed;
+        let idle = |queue: &mut Queue| queue.writes.is_empty() && !queue.closed && !queue.awaited;
         let mut waiting = wake.wait_while(locked(queue), idle).unwrap_or_else(PoisonError::into_inner);
-        let (writes, closed) = (std::mem::take(&mut waiting.writes), waiting.closed);
+        let (writes, awaited, closed) = (std::mem::take(&mut waiting.writes), waiting.awaited, waiting.closed);
         drop(waiting);
         let result = write_all(dir, &writes);
         if let Err(error) = &result {
@@ -112,7 +126,10 @@ fn keep_writing(dir: &Path, (queue, wake): &(Mutex<Queue>, Condvar)) {
         if closed {
             return;
         }
-        drop(wake.wait_timeout_while(locked(queue), REST, |queue| !queue.closed));
+        let mut resting = locked(queue);
+        resting.awaited &= !awaited;
+        wake.notify_all();
+        drop(wake.wait_timeout_while(resting, REST, |queue| !queue.closed && !queue.awaited));
     }
 }
 

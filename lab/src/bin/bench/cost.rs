@@ -67,8 +67,11 @@ fn row(workload: Workload, args: &Args) -> String {
     };
     let mut entries: Vec<Entry> =
         CONTENDERS.into_iter().filter(|contender| contender.can_serve(workload)).map(enter).collect();
-    // The first round is a warm-up.
-    for round in 0..=args.rounds {
+    // A warm-up, long enough for every connection's TLS handshake.
+    for entry in &mut entries {
+        entry.client.run_for(SLICE * 5, &backend);
+    }
+    for _ in 0..args.rounds {
         let order = RandomState::new();
         entries.sort_by_key(|entry| order.hash_one(entry.contender as u8));
         for entry in &mut entries {
@@ -76,7 +79,7 @@ fn row(workload: Workload, args: &Args) -> String {
             let work = entry.client.run_for(SLICE, &backend);
             let spent = cpu_time(&entry.balancer) - before;
             assert!(work >= 10.0, "{:?} did no work: {}", entry.contender, entry.balancer.log());
-            entry.slices.extend((round > 0).then(|| (spent.as_secs_f64() * 1e6 / work, work / SLICE.as_secs_f64())));
+            entry.slices.push((spent.as_secs_f64() * 1e6 / work, work / SLICE.as_secs_f64()));
         }
     }
 
