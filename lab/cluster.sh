@@ -12,7 +12,8 @@
 #   cluster.sh manager                     add a second API server, and a bare host
 #   cluster.sh exec HOST COMMAND...        run on control, client, node1, ...
 #   cluster.sh root HOST                   print a path to the files as that host sees them
-#   cluster.sh image NAME:TAG [PROGRAM...] build localhost/NAME:TAG on the nodes
+#   cluster.sh image NAME:TAG [PROGRAM...] build an image on the nodes; a NAME with no slash gets localhost/
+#     [--entrypoint PROGRAM]               add this program too, and run it by default
 #   cluster.sh down                        stop everything; the logs are kept
 #
 # Every node runs kube-proxy. Without --kubelet the Node objects are hand-made
@@ -46,7 +47,7 @@ SERVICE_CIDRS=198.19.128.0/18,fd00:19:1::/112
 export K8SLAB_TOOLS=$TOOLS K8SLAB_STATE=$STATE PATH=$TOOLS/bin:$PATH:/usr/sbin:/sbin
 
 die() { echo "cluster.sh: $*" >&2; exit 1; }
-usage() { sed -n '5,16s/^#   //p' "$SELF" >&2; exit 2; }
+usage() { sed -n '5,17s/^#   //p' "$SELF" >&2; exit 2; }
 
 # wait_for DESCRIPTION COMMAND...: retry for up to 90 seconds.
 wait_for() {
