@@ -54,6 +54,11 @@ acme:
   # For a private directory: the root that vouches for its URL, as PEM.
   ca: ""
 
+gateway:
+  # Serves Gateway API whenever its definitions are installed, and makes the GatewayClass `loadline`. That takes the
+  # rights to read every ConfigMap, and to create and delete Services. Turning it off frees every Gateway's addresses.
+  enabled: true
+
 # For a management cluster, which serves other clusters' LoadBalancer objects.
 kubelb:
   # Wherever their definitions are installed. Turn it off beside a real KubeLB.

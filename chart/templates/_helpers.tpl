@@ -21,3 +21,15 @@ imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 nodeSelector: {{ toJson .Values.nodeSelector }}
 tolerations: {{ toJson .Values.tolerations }}
 {{- end }}
+
+{{/* Not empty if Gateway API is served. `helm upgrade --reuse-values` brings no default for a new value. */}}
+{{- define "loadline.servesGateways" -}}
+{{ if and (not .Values.tenant.enabled) (dig "enabled" true (.Values.gateway | default dict)) }}true{{ end }}
+{{- end }}
+
+{{/* Who creates the GatewayClass: the chart, or the leader if the cluster lacks that kind so far. */}}
+{{- define "loadline.classCreator" -}}
+{{ if include "loadline.servesGateways" . -}}
+{{ .Capabilities.APIVersions.Has "gateway.networking.k8s.io/v1/GatewayClass" | ternary "chart" "leader" }}
+{{- end }}
+{{- end }}

@@ -99,6 +99,12 @@ spec:
             {{- if .Values.admin.tokenSecret }}
             - {name: LOADLINE_ADMIN_TOKEN_FILE, value: /etc/loadline-admin/token}
             {{- end }}
+            {{- /* These are variables, which an older image passes over. */}}
+            {{- if not (include "loadline.servesGateways" .) }}
+            - {name: LOADLINE_DISABLE_GATEWAY_API, value: "true"}
+            {{- else if eq (include "loadline.classCreator" .) "leader" }}
+            - {name: LOADLINE_CREATE_GATEWAY_CLASS, value: {{ quote .Release.Name }}}
+            {{- end }}
             - {name: LOADLINE_BPF_FS, value: /run/bpf}
             - {name: LOADLINE_INSTANCE, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
           # Until then, the last pod answers the other probes.

@@ -38,6 +38,26 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [create, delete]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, patch, deletecollection]}
   {{- end }}
+  {{- if include "loadline.servesGateways" . }}
+  # Of a ConfigMap, only ca.crt is kept.
+  - {apiGroups: [""], resources: [namespaces, configmaps], verbs: [list, watch]}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes,
+                referencegrants, backendtlspolicies]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses/status, gateways/status, listenersets/status, httproutes/status, grpcroutes/status,
+                tlsroutes/status, tcproutes/status, udproutes/status, backendtlspolicies/status]
+    verbs: [patch]
+  # For the Service of a Gateway that sets labels or annotations in spec.infrastructure.
+  - {apiGroups: [""], resources: [services], verbs: [create, delete]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, patch, delete]}
+  {{- end }}
+  {{- if eq (include "loadline.classCreator" .) "leader" }}
+  # To make the class once its kind is installed, and to delete it at an uninstall. RBAC can't limit a create by name.
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses], verbs: [create]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses], resourceNames: [loadline], verbs: [delete]}
+  {{- end }}
   {{- if .Values.webhook.enabled }}
   # To have its certificate trusted.
   - apiGroups: [admissionregistration.k8s.io]

@@ -22,6 +22,9 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::pki::Identity;
 
+/// The reply to this datagram has the client's address in place of the name.
+pub(crate) const WHO_AM_I: &[u8] = b"who am I";
+
 /// A datagram gets `NAME PAYLOAD` back, and a request `NAME CLIENT`, over HTTP/1.1 or HTTP/2. These paths differ:
 ///
 /// - `/healthz` has the status 200 or 503, and `/status/N` the status N
@@ -30,6 +33,7 @@ use crate::pki::Identity;
 /// - `/source/N` gives N blocks of 64 KiB
 /// - `/cookie/LINE` sets a cookie
 /// - `/trailers` ends as a gRPC call does, and `/nothing` is only headers
+/// - `/SERVICE/METHOD`, with gRPC's content type, gives `NAME VERSION` and ends as such a call does
 ///
 /// Dropping it closes its sockets at once.
 pub struct Backend {
@@ -132,7 +136,9 @@ async fn serve(
             }
             Ok((length, client)) = udp.recv_from(&mut datagram) => {
                 if shared.healthy.load(Relaxed) {
-                    let _ = udp.send_to(&[shared.name.as_bytes(), b" ", &datagram[..length]].concat(), client).await;
+                    let payload = &datagram[..length];
+                    let name = if payload == WHO_AM_I { &client.ip().to_canonical().to_string() } else { &shared.name };
+                    let _ = udp.send_to(&[name.as_bytes(), b" ", payload].concat(), client).await;
                 }
             }
             Some(_) = connections.join_next() => {}
@@ -215,17 +221,21 @@ async fn respond(
             let frames = (0..blocks.parse().unwrap()).map(move |_: u32| Ok(Frame::data(block.clone())));
             *response.body_mut() = BodyExt::boxed(StreamBody::new(futures_util::stream::iter(frames)));
         }
-        ["trailers"] => {
-            let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
-            let frames =
-                [Frame::data(Bytes::from(format!("te={:?}", head.headers.get("te")))), Frame::trailers(trailers)];
-            *response.body_mut() = BodyExt::boxed(StreamBody::new(futures_util::stream::iter(frames.map(Ok))));
-        }
+        ["trailers"] => *response.body_mut() = grpc_body(format!("te={:?}", head.headers.get("te"))),
         ["cookie", line] => _ = response.headers_mut().insert("set-cookie", line.parse().unwrap()),
         ["nothing"] => *response.body_mut() = text(String::new()),
+        [_, _] if header("content-type") == "application/grpc" => {
+            *response.body_mut() = grpc_body(format!("{} {:?}", shared.name, head.version));
+        }
         _ => {}
     }
     Ok(response)
+}
+
+fn grpc_body(text: String) -> BoxBody<Bytes, Infallible> {
+    let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
+    let frames = [Frame::data(Bytes::from(text)), Frame::trailers(trailers)];
+    BodyExt::boxed(StreamBody::new(futures_util::stream::iter(frames.map(Ok))))
 }
 
 impl std::fmt::Debug for Backend {

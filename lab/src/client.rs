@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
+use crate::backend::WHO_AM_I;
+
 /// Only ever reached in a failure.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 
 pub fn connect_from(source: Option<IpAddr>, to: SocketAddr, patience: Duration) -> io::Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)?;
@@ -43,20 +45,28 @@ impl Reply {
             .find_map(|line| line.split_once(": ").filter(|(field, _)| field.eq_ignore_ascii_case(name)))
             .map(|(_, value)| value)
     }
+
+    pub fn values(&self, header: &str) -> Vec<&str> {
+        header_values(&self.head, header)
+    }
 }
 
-/// Writes `bytes` as they are, and reads one reply, which must state its length.
+/// The items of a header's list, whether they have one line or several.
+pub(crate) fn header_values<'a>(head: &'a [String], name: &str) -> Vec<&'a str> {
+    let lines =
+        head.iter().filter_map(|line| line.split_once(':')).filter(|(field, _)| field.eq_ignore_ascii_case(name));
+    lines.flat_map(|(_, list)| list.split(',')).map(str::trim).collect()
+}
+
+/// Writes `bytes` as they are, and reads one reply, which must state its length unless it is a 204.
 pub fn send(stream: &mut (impl Read + Write), bytes: &str) -> io::Result<Reply> {
     stream.write_all(bytes.as_bytes())?;
     let head = read_head(stream)?;
     let status =
         head.first().and_then(|line| line.split(' ').nth(1)?.parse().ok()).ok_or(io::ErrorKind::InvalidData)?;
     let reply = Reply { status, head, body: String::new() };
-    let mut body =
-        vec![
-            0;
-            reply.header("content-length").and_then(|length| length.parse().ok()).ok_or(io::ErrorKind::InvalidData)?
-        ];
+    let length = reply.header("content-length").and_then(|length| length.parse().ok());
+    let mut body = vec![0; length.or((status == 204).then_some(0)).ok_or(io::ErrorKind::InvalidData)?];
     stream.read_exact(&mut body)?;
     Ok(Reply { body: String::from_utf8_lossy(&body).into(), ..reply })
 }
@@ -166,6 +176,11 @@ impl UdpClient {
 
     pub fn who(&self) -> io::Result<String> {
         self.exchange(&unique(), PATIENCE)
+    }
+
+    /// The source address that the backend sees.
+    pub fn seen_as(&self) -> io::Result<String> {
+        self.exchange(WHO_AM_I, PATIENCE)
     }
 
     /// Like [`who`](Self::who), where silence is likely.

@@ -3,12 +3,15 @@
 pub mod backend;
 pub mod client;
 pub mod cluster;
+pub mod gateway;
+pub mod http2;
 pub mod kubelb;
 pub mod load;
 pub mod manifest;
 pub mod migration;
 pub mod pki;
 pub mod process;
+pub mod recorder;
 pub mod rig;
 pub mod routers;
 pub mod scripted;

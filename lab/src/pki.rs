@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned, SupportedProtocolVersion};
 use serde_json::{Value, json};
+use tokio_rustls::TlsConnector;
 
 use crate::client::connect;
 
@@ -53,9 +56,24 @@ impl Authority {
     }
 
     pub fn issue_until(&self, name: &str, year: i32) -> Identity {
-        let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::new([name.to_owned()]).unwrap();
         params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        self.sign(&params)
+    }
+
+    pub fn issue_with_uri(&self, name: &str, uri: &str) -> Identity {
+        let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+        params.subject_alt_names.push(SanType::URI(uri.try_into().unwrap()));
+        self.sign(&params)
+    }
+
+    fn sign(&self, params: &CertificateParams) -> Identity {
+        let key = KeyPair::generate().unwrap();
         Identity { chain: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
+    }
+
+    pub fn config_map(&self, name: &str) -> Value {
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"ca.crt": self.pem()}})
     }
 
     /// It resumes the sessions of its earlier connections.
@@ -92,6 +110,12 @@ impl TlsClient {
         Self(Arc::new(config), roots)
     }
 
+    pub(crate) fn http2_connector(&self) -> TlsConnector {
+        let mut config = ClientConfig::clone(&self.0);
+        config.alpn_protocols = vec![b"h2".into()];
+        Arc::new(config).into()
+    }
+
     /// Succeeds only if the server has a certificate for `name` from the authority.
     pub fn connect(&self, to: SocketAddr, name: &str) -> io::Result<TlsStream> {
         let session = ClientConnection::new(Arc::clone(&self.0), name.to_owned().try_into().unwrap()).unwrap();
@@ -115,10 +139,21 @@ impl Identity {
 
     /// It shows any certificate, even one that rustls would not accept.
     pub fn server(&self) -> Arc<ServerConfig> {
+        self.server_with(WebPkiClientVerifier::no_client_auth())
+    }
+
+    /// It admits only clients that show a certificate of `authority`.
+    pub fn server_verifying(&self, authority: &Authority) -> Arc<ServerConfig> {
+        let roots = Arc::new(authority.client().1);
+        self.server_with(WebPkiClientVerifier::builder_with_provider(roots, default_provider().into()).build().unwrap())
+    }
+
+    fn server_with(&self, clients: Arc<dyn ClientCertVerifier>) -> Arc<ServerConfig> {
         let ((chain, key), provider) = (self.der(), default_provider());
         let key = CertifiedKey::new(chain, provider.key_provider.load_private_key(key).unwrap());
         let builder = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
-        Arc::new(builder.unwrap().with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(key))))
+        let builder = builder.unwrap().with_client_cert_verifier(clients);
+        Arc::new(builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(key))))
     }
 
     /// The chain and the key.

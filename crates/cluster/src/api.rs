@@ -6,7 +6,12 @@ use loadline_objects::{Kind, Watch};
 
 /// With an empty `namespace`, this covers the whole cluster.
 pub(super) fn api_in(client: &Client, kind: Kind, namespace: &str) -> Api<DynamicObject> {
-    let (group, version) = kind.group_and_version();
+    api_at(client, kind, kind.api_version(), namespace)
+}
+
+/// Like [`api_in`], in a version that need not be the kind's newest.
+pub(super) fn api_at(client: &Client, kind: Kind, api_version: &str, namespace: &str) -> Api<DynamicObject> {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let resource =
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind.name()), kind.plural());
     if namespace.is_empty() {

@@ -11,6 +11,9 @@ use loadline_objects::ObjectId;
 use super::writer::post;
 use super::{FIELD_MANAGER, request};
 
+/// How much of an object's name starts an Event's. The longest names would leave no room for the rest.
+const MAX_PREFIX: usize = 200;
+
 /// Logs an Event about the owner with this stored name.
 pub fn log_event(service: &ObjectRef, event: &Event) {
     if event.warning {
@@ -24,8 +27,9 @@ pub fn log_event(service: &ObjectRef, event: &Event) {
 pub(super) async fn publish(client: &Client, object: &ObjectId, uid: &str, machine: &str, event: Event) {
     let now = Some(Time(Timestamp::now()));
     let namespace = Some(object.namespace.clone()).filter(|namespace| !namespace.is_empty());
+    let prefix = object.name.get(..MAX_PREFIX).unwrap_or(&object.name).trim_end_matches(['-', '.']);
     let event = core::Event {
-        metadata: ObjectMeta { generate_name: Some(format!("{}.e", object.name)), ..ObjectMeta::default() },
+        metadata: ObjectMeta { generate_name: Some(format!("{prefix}.e")), ..ObjectMeta::default() },
         involved_object: core::ObjectReference {
             api_version: Some(object.kind.api_version().into()),
             kind: Some(object.kind.name().into()),

@@ -16,7 +16,7 @@ use super::seen::Seen;
 use super::writer::Writer;
 use super::{FIELD_MANAGER, Message};
 
-const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+pub(super) const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 /// The API server's limit for one EndpointSlice.
 const MAX_ENDPOINTS_A_SLICE: usize = 1000;
 /// external-dns reads the second prefix from its release 0.22 on.

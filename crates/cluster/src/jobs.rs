@@ -15,6 +15,7 @@ impl Cluster {
     /// Starts a job that was made from `service`. A later [`Batch`](crate::Batch) reports its end.
     pub fn start_job(&mut self, Job { service: name, writes, mut events }: Job, service: Option<&Service>) {
         let owner = Owner::of(&name);
+        let id = self.mirror.object_of(&owner);
         let revision = |id: ObjectId| self.mirror.get(&id).map(|known| known.revision.clone());
         let record = self.mirror.get(&ObjectId::new(Kind::Balancer, "", owner.id().0));
         let claim = |write: &Write| match write {
@@ -26,7 +27,8 @@ impl Cluster {
             machine: self.machine.clone(),
             messages: self.sender.clone(),
             vault: self.vault(),
-            object: revision(ObjectId::of(&owner)),
+            object: revision(id.clone()),
+            id,
             status: service.map(|service| service.status.clone()).unwrap_or_default(),
             record: record.map(|known| known.revision.clone()),
             claims: writes.iter().filter_map(claim).collect(),
@@ -79,7 +81,7 @@ impl Cluster {
     /// Puts an Event on a Service, or with `None` on this machine's Node. Any machine may call this, not only the
     /// leader.
     pub fn publish(&mut self, service: Option<&ObjectRef>, event: Event) {
-        let object = service.map_or_else(|| self.node(), |name| ObjectId::of(&Owner::of(name)));
+        let object = service.map_or_else(|| self.node(), |name| self.mirror.object_of(&Owner::of(name)));
         let Some(uid) = self.mirror.get(&object).map(|known| known.revision.uid.clone()) else { return };
         let (client, machine) = (self.roster.client.clone(), self.machine.clone());
         self.tasks.spawn(async move { events::publish(&client, &object, &uid, &machine, event).await });

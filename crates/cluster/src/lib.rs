@@ -6,6 +6,7 @@ mod backoff;
 mod compat;
 mod events;
 mod gates;
+mod gateway;
 mod generate;
 mod installation;
 mod jobs;
@@ -71,6 +72,10 @@ enum Message {
     /// An attempt to join the roster is over.
     JoinEnded,
     Leading(bool),
+    GatewaysListed(gateway::Lists),
+    /// The account may not read all that Gateway API needs.
+    GatewaysRefused(String),
+    TaskEnded(gateway::Task, gateway::Outcome),
 }
 
 /// What has happened on the cluster. Give the planner the inputs first, and then finish the jobs.
@@ -95,7 +100,10 @@ pub struct Cluster {
     own_secrets_only: bool,
     pacing: Pacing,
     gates: gates::Gates,
-    watched_kinds: usize,
+    gateways: gateway::GatewayApi,
+    reports: gateway::Reports,
+    /// The kinds that are watched whether or not the cluster has Gateway API.
+    watched: Vec<Kind>,
     /// When the API server last answered, and the version that the leader's Lease had then.
     heard: (Instant, u128),
     restores: tokio::sync::watch::Sender<()>,
@@ -136,7 +144,9 @@ impl Cluster {
             own_secrets_only,
             pacing: Pacing::default(),
             gates: gates::Gates::new(client),
-            watched_kinds: 0,
+            gateways: Default::default(),
+            reports: Default::default(),
+            watched: Vec::new(),
             heard: (Instant::now(), 0),
             restores: Default::default(),
             failing: BTreeMap::new(),
@@ -148,7 +158,8 @@ impl Cluster {
             leading: false,
             retired: false,
         };
-        Kind::ALL.iter().filter(|kind| !kind.watch().is_for_kubelb).for_each(|kind| cluster.watch(*kind));
+        let is_always_needed = |kind: &&Kind| !kind.watch().is_for_kubelb && !kind.watch().is_for_gateways;
+        Kind::ALL.iter().filter(is_always_needed).for_each(|kind| cluster.watch(*kind));
         cluster
     }
 
@@ -169,17 +180,17 @@ impl Cluster {
             read: Seen::decoded,
             restores: Some(self.restores.subscribe()),
         };
-        self.watched_kinds += 1;
+        self.watched.push(kind);
         self.tasks.spawn(watcher.run());
     }
 
     /// Whether every kind has been listed. Until then the inputs are incomplete, and nothing may be decided from them.
     pub fn is_synced(&self) -> bool {
-        self.mirror.listed_kinds() == self.watched_kinds
+        self.watched.iter().all(|kind| self.mirror.is_listed(*kind)) && self.gateways.is_synced()
     }
 
     pub fn is_failing(&self) -> bool {
-        !self.failing.is_empty()
+        !self.failing.is_empty() || self.gateways.is_failing()
     }
 
     pub fn is_leading(&self) -> bool {
@@ -191,10 +202,14 @@ impl Cluster {
         self.retired
     }
 
-    /// Whether a job may start. None may while a watch is down, since the inputs could be stale in ways that no
-    /// conditional write would catch.
+    /// Whether this machine may write. It may not while a watch is down, since the inputs could be stale in ways that
+    /// no conditional write would catch.
+    pub fn can_write(&self) -> bool {
+        self.leading && self.is_synced() && !self.is_failing()
+    }
+
     pub fn can_start_job(&self) -> bool {
-        self.leading && self.is_synced() && !self.is_failing() && self.jobs < MAX_JOBS_AT_ONCE
+        self.can_write() && self.jobs < MAX_JOBS_AT_ONCE
     }
 
     /// The longest that any kind has gone with no sign of the API server.
@@ -206,7 +221,9 @@ impl Cluster {
         self.failing
             .iter()
             .map(|(kind, (why, _))| format!("cannot watch {kind} objects: {why}"))
+            .chain(self.gateways.problem())
             .chain(self.mirror.faults())
+            .chain(self.reports.problems())
             .collect()
     }
 
@@ -226,7 +243,7 @@ impl Cluster {
     /// Waits for the next batch. This is cancel safe.
     pub async fn next_batch(&mut self) -> Batch {
         let mut messages = Vec::new();
-        let deadline = self.pacing.deadline();
+        let deadline = self.pacing.deadline().into_iter().chain(self.reports.deadline()).min();
         tokio::select! {
             _ = self.inbox.recv_many(&mut messages, QUEUE) => {}
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
@@ -236,18 +253,29 @@ impl Cluster {
             self.handle(message).into_iter().for_each(|effect| self.take_effect(effect, &mut batch));
         }
         batch.finished = self.pacing.resumed();
+        self.reports.resume();
         while self.tasks.try_join_next().is_some() {}
         self.join_roster();
         batch
     }
 
     fn handle(&mut self, message: Message) -> Vec<Effect> {
+        if let Message::Changed(seen) | Message::Deleted(seen) | Message::Wrote(seen) = &message {
+            self.reports.note(seen);
+        }
         let mut effect = None;
         match message {
             Message::Listed(kind, version, objects) => {
                 self.recover(kind);
+                // A kind without its definition is listed as empty every few seconds.
+                if version > 0 {
+                    self.reports.review_all();
+                }
                 return self.mirror.listed(kind, version, objects);
             }
+            Message::GatewaysListed(lists) => return self.gateways_listed(lists),
+            Message::GatewaysRefused(why) => return self.gateways_refused(why),
+            Message::TaskEnded(task, outcome) => self.reports.ended(task, outcome),
             Message::Changed(seen) => effect = self.mirror.changed(seen),
             Message::Deleted(seen) => effect = self.mirror.deleted(&seen),
             Message::Wrote(seen) => effect = self.mirror.wrote(seen),
@@ -278,6 +306,7 @@ impl Cluster {
             Message::Leading(leading) => {
                 tracing::info!("this machine {} the one that writes", if leading { "is now" } else { "is no longer" });
                 self.leading = leading;
+                self.reports.start_over();
             }
         }
         effect.unwrap_or_default()
@@ -293,8 +322,10 @@ impl Cluster {
         match effect {
             Effect::Put(Item::Inputs(inputs)) | Effect::Remove(Item::Inputs(inputs)) => {
                 for input in &inputs {
-                    if let Some(Change::Service(name, service)) = input.change() {
-                        self.pacing.edited(name, service.as_deref());
+                    match input.change() {
+                        Some(Change::Service(name, service)) => self.pacing.edited(name, service.as_deref()),
+                        Some(Change::Record(id, record)) => self.gateways.note_record(id, record.is_some()),
+                        _ => {}
                     }
                 }
                 return batch.inputs.extend(inputs);

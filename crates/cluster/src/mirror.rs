@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use loadline_model::Input;
+use loadline_model::{Input, Owner};
 use loadline_objects::{Kind, ObjectId};
 
 use super::seen::{Item, Revision, Seen};
@@ -46,12 +46,35 @@ pub(super) enum Effect {
 }
 
 impl Mirror {
-    pub fn listed_kinds(&self) -> usize {
-        self.kinds.len()
+    pub fn is_listed(&self, kind: Kind) -> bool {
+        self.kinds.contains_key(&kind)
     }
 
     pub fn get(&self, id: &ObjectId) -> Option<&Known> {
         self.kinds.get(&id.kind)?.objects.get(id).filter(|known| !known.deleted)
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&ObjectId, &Known)> {
+        self.starting_at(ObjectId::new(kind, "", ""))
+    }
+
+    pub fn in_namespace(&self, kind: Kind, namespace: &str) -> impl Iterator<Item = (&ObjectId, &Known)> {
+        self.starting_at(ObjectId::new(kind, namespace, "")).take_while(move |(id, _)| id.namespace == namespace)
+    }
+
+    fn starting_at(&self, first: ObjectId) -> impl Iterator<Item = (&ObjectId, &Known)> {
+        let objects = self.kinds.get(&first.kind).map(|of_kind| of_kind.objects.range(first..));
+        objects.into_iter().flatten().filter(|(_, known)| !known.deleted)
+    }
+
+    /// The owner's object. A Gateway is searched for, since its owner may have a shortened name.
+    pub fn object_of(&self, owner: &Owner) -> ObjectId {
+        let id = ObjectId::of(owner);
+        if id.kind != Kind::Gateway || self.get(&id).is_some() {
+            return id;
+        }
+        let found = self.in_namespace(id.kind, &id.namespace).find(|(other, _)| other.owner().as_ref() == Some(owner));
+        found.map(|(other, _)| other.clone()).unwrap_or(id)
     }
 
     pub fn faults(&self) -> impl Iterator<Item = String> {
@@ -148,9 +171,17 @@ mod tests {
     use super::*;
 
     fn plan(name: &str, version: u128) -> Seen {
-        let revision = Revision { uid: name.into(), version, status_writer: None };
+        let revision = Revision { uid: name.into(), version, status_writer: None, detail: None };
         let item = Ok(Item::Inputs(vec![Change::Plan(name.into(), None).into()]));
         Seen { id: ObjectId::new(Kind::Plan, "", name), revision, item }
+    }
+
+    #[test]
+    fn a_gateway_is_found_by_its_owners_shortened_name() {
+        let id = ObjectId::new(Kind::Gateway, "shop", "a".repeat(253));
+        let mut mirror = Mirror::default();
+        mirror.listed(Kind::Gateway, 1, vec![Seen { id: id.clone(), ..plan("edge", 1) }]);
+        assert_eq!(mirror.object_of(&id.owner().unwrap()), id);
     }
 
     #[test]

@@ -97,6 +97,6 @@ impl History {
 }
 
 /// Zero if `times` is 0, `first` if it is 1, and twice as long for each further time, up to `longest`.
-fn doubling(first: Duration, times: u32, longest: Duration) -> Duration {
+pub(super) fn doubling(first: Duration, times: u32, longest: Duration) -> Duration {
     times.checked_sub(1).map_or(Duration::ZERO, |doublings| longest.min(first * (1 << doublings.min(16))))
 }

@@ -3,6 +3,7 @@
 //! Objects stay untyped until here, so that one bad object can't fail a whole list.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use kube::api::{DynamicObject, ObjectMeta};
 use loadline_model::{Change, Diagnostic, Input, ObjectRef, Service};
@@ -10,6 +11,7 @@ use loadline_objects::{Kind, ObjectId};
 use loadline_state::vault_entry::DecodeError;
 use serde_json::json;
 
+use super::gateway::Detail;
 use super::{FIELD_MANAGER, roster, vault};
 
 pub(super) struct Seen {
@@ -25,6 +27,8 @@ pub(super) struct Revision {
     pub version: u128,
     /// The other controller that last wrote a Service's addresses.
     pub status_writer: Option<String>,
+    /// Only the objects of Gateway API have this, and those that were made for a Gateway.
+    pub detail: Option<Arc<Detail>>,
 }
 
 #[derive(Clone)]
@@ -82,6 +86,7 @@ impl Seen {
             uid: meta.uid.clone().unwrap_or_default(),
             version: version_number(meta.resource_version.as_deref()),
             status_writer: (kind == Kind::Service).then(|| status_writer(meta)).flatten(),
+            detail: Detail::of(&object, kind).map(Arc::new),
         };
         Self { item: read(object, &id), id, revision }
     }

@@ -10,7 +10,8 @@ use loadline_model::{AddressPool, Change, Node};
 use loadline_objects::{Kind, kinds};
 
 use super::Connection;
-use super::api::api_in;
+use super::api::{api_at, api_in};
+use super::gateway::discover;
 use super::request::{RequestError, request};
 use super::seen::Seen;
 
@@ -31,7 +32,29 @@ pub struct Survey {
     pub served_by_others: BTreeSet<String>,
 }
 
+/// What a cluster has of Gateway API.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct GatewaySurvey {
+    /// Each kind that the cluster serves, with the `apiVersion` that Loadline would watch.
+    pub served: BTreeMap<Kind, &'static str>,
+    /// The `controllerName` of each GatewayClass.
+    pub classes: BTreeMap<String, String>,
+}
+
 impl Connection {
+    pub async fn survey_gateways(&self) -> Result<GatewaySurvey, RequestError> {
+        let mut survey = GatewaySurvey { served: discover(&self.client).await?, ..GatewaySurvey::default() };
+        if let Some(version) = survey.served.get(&Kind::GatewayClass) {
+            let classes = api_at(&self.client, Kind::GatewayClass, version, "");
+            for class in request(classes.list(&ListParams::default())).await? {
+                let controller = class.data["spec"]["controllerName"].as_str().unwrap_or_default();
+                survey.classes.insert(class.name_any(), controller.into());
+            }
+        }
+        Ok(survey)
+    }
+
     pub async fn survey(&self) -> Result<Survey, RequestError> {
         let (client, all) = (&self.client, ListParams::default());
         let version = request(client.apiserver_version()).await?;

@@ -19,7 +19,7 @@ use super::api::api_in;
 use super::leader::LEADER_LEASE;
 use super::roster::{RETIRE_KEY, Roster};
 use super::writer::{mark_secret, patch};
-use super::{Connection, RequestError, request, webhook};
+use super::{Connection, RequestError, gateway, request, webhook};
 
 const RETIRE_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -61,6 +61,7 @@ pub async fn uninstall_keeping_ledger(namespace: &str, own_secrets_only: bool) -
         services += usize::from(release(&client, service).await?);
     }
     clear_custom_statuses(&client).await?;
+    gateway::release_all(&client).await?;
     let secrets = if own_secrets_only { roster.secrets() } else { Api::all(client.clone()) };
     for secret in request(secrets.list_metadata(&of_type(TLS_TYPE))).await? {
         if secret.finalizers().iter().any(|finalizer| finalizer == IN_USE_FINALIZER) {

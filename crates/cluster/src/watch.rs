@@ -19,10 +19,12 @@ const MIN_WATCH: Duration = Duration::from_secs(300);
 /// The server sends a bookmark each minute. This notices a silence that the connection's pings don't.
 const MAX_SILENCE: Duration = Duration::from_secs(90);
 /// A watch that lasts this long ends a series of failures.
-const HEALTHY_WATCH: Duration = Duration::from_secs(10);
+pub(super) const HEALTHY_WATCH: Duration = Duration::from_secs(10);
 /// A server refuses an expired version at once, but in the body of its answer.
 const REFUSED_WITHIN: Duration = Duration::from_millis(500);
 const PAGE: u32 = 500;
+/// A ConfigMap may hold a megabyte, and a whole page is in memory at once.
+const CONFIG_MAP_PAGE: u32 = 50;
 const DEFINITION_POLL: Duration = Duration::from_secs(5);
 
 pub(super) struct Watcher {
@@ -38,8 +40,17 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub async fn run(mut self) {
-        let (mut version, mut backoff, mut restores) = (None, Backoff::default(), self.restores.take());
+    pub async fn run(self) {
+        self.run_from(None, false).await;
+    }
+
+    /// Goes on from a list of this version, and ends when the kind is gone or forbidden.
+    pub async fn run_while_served(self, version: String) {
+        self.run_from(Some(version), true).await;
+    }
+
+    async fn run_from(mut self, mut version: Option<String>, may_end: bool) {
+        let (mut backoff, mut restores) = (Backoff::default(), self.restores.take());
         while !self.messages.is_closed() {
             let began = Instant::now();
             let outcome = tokio::select! {
@@ -56,6 +67,8 @@ impl Watcher {
             match outcome {
                 Ok(()) if began.elapsed() >= HEALTHY_WATCH && version.is_some() => continue,
                 Ok(()) => {}
+                Err(error) if may_end && error.code() == Some(404) => return,
+                Err(error) if may_end && error.is_forbidden() => return self.report(&error).await,
                 Err(error) if error.code() == Some(404) && self.is_optional() => {
                     version = None;
                     self.send(Message::Listed(self.kind, 0, Vec::new())).await;
@@ -90,22 +103,26 @@ impl Watcher {
     async fn follow(&self, version: &mut Option<String>) -> Result<(), RequestError> {
         let version = match version {
             Some(version) => version,
-            None => version.insert(self.list().await?),
+            None => {
+                let (listed, objects) = self.list().await?;
+                self.send(Message::Listed(self.kind, version_number(Some(&listed)), objects)).await;
+                version.insert(listed)
+            }
         };
         self.watch(version).await
     }
 
-    async fn list(&self) -> Result<String, RequestError> {
-        let mut params = self.selection.clone().limit(PAGE);
+    /// Returns the list's version, and its objects.
+    pub async fn list(&self) -> Result<(String, Vec<Seen>), RequestError> {
+        let mut params =
+            self.selection.clone().limit(if self.kind == Kind::ConfigMap { CONFIG_MAP_PAGE } else { PAGE });
         let mut objects: Vec<Seen> = Vec::new();
         loop {
             let page = request(self.api.list(&params)).await?;
             objects.extend(page.items.into_iter().map(|object| (self.read)(object, self.kind)));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                let version = page.metadata.resource_version.unwrap_or_default();
-                self.send(Message::Listed(self.kind, version_number(Some(&version)), objects)).await;
-                return Ok(version);
+                return Ok((page.metadata.resource_version.unwrap_or_default(), objects));
             }
         }
     }

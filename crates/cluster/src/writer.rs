@@ -23,6 +23,8 @@ pub(super) struct Writer {
     pub messages: Sender<Message>,
     pub vault: Vault,
     pub owner: Owner,
+    /// The owner's object.
+    pub id: ObjectId,
     /// The version of the owner's object, if that exists.
     pub object: Option<Revision>,
     pub status: ServiceStatus,
@@ -39,7 +41,7 @@ impl Writer {
                     self.patch_owner(json!({"metadata": {"finalizers": finalizers}}), None).await?
                 }
                 Write::Status(status) => {
-                    for mut patch in ObjectId::of(&self.owner).kind.status_patches(Some(&self.status), &status) {
+                    for mut patch in self.id.kind.status_patches(Some(&self.status), &status) {
                         self.patch_owner(patch.body.take(), Some(&patch)).await?;
                     }
                 }
@@ -56,7 +58,7 @@ impl Writer {
 
     /// Without `status_patch`, the body is a JSON merge patch of the object itself.
     async fn patch_owner(&mut self, mut body: Value, status_patch: Option<&StatusPatch>) -> Result<(), RequestError> {
-        let (Some(revision), id) = (&mut self.object, ObjectId::of(&self.owner)) else { return Ok(()) };
+        let (Some(revision), id) = (&mut self.object, self.id.clone()) else { return Ok(()) };
         body["metadata"]["resourceVersion"] = revision.version.to_string().into();
         let is_deleted =
             |object: &DynamicObject| object.metadata.deletion_timestamp.is_some() && object.finalizers().is_empty();
@@ -111,7 +113,7 @@ impl Writer {
     pub async fn publish(&self, event: Event) {
         events::log_event(&self.owner.stored_name(), &event);
         if let Some(object) = &self.object {
-            events::publish(&self.client, &ObjectId::of(&self.owner), &object.uid, &self.machine, event).await;
+            events::publish(&self.client, &self.id, &object.uid, &self.machine, event).await;
         }
     }
 }

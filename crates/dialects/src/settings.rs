@@ -26,6 +26,7 @@ pub(crate) struct Settings<'a> {
     pub options: &'a Options,
     /// True if the keys are a Service's. Rules about Kubernetes' own fields and node ports apply to no other owner.
     pub is_for_a_service: bool,
+    pub is_for_a_gateway: bool,
     /// Inline certificates, by their names in the vault.
     pub inline: Vec<(String, VaultEntry)>,
     /// The text of keys that the next reading compares with.
@@ -84,6 +85,7 @@ impl<'a> Settings<'a> {
             dialect,
             options,
             is_for_a_service: matches!(owner, Owner::Service(_)),
+            is_for_a_gateway: matches!(owner, Owner::Gateway(_)),
             inline: Vec::new(),
             remembered,
             is_only_provider: true,

@@ -185,3 +185,40 @@ fn a_key_is_explained_by_any_of_its_forms() {
     }
     assert!(explain("loadline.io/idle").is_none());
 }
+
+/// A Service whose HTTP port 80 has these rules, each written without its braces and its port.
+fn with_rules(rules: &[&str]) -> Service {
+    let rules: Vec<_> = rules.iter().map(|rule| format!(r#"{{"port": 80, {rule}}}"#)).collect();
+    tcp(&[("protocol", "http"), ("rules", &format!("[{}]", rules.join(",")))])
+}
+
+#[test]
+fn a_rule_with_a_misplaced_host_or_unclear_segments_is_rejected() {
+    for (rule, words) in [
+        (r#""match": "sni", "value": "a.test", "host": "a.test""#, "only a rule that matches path or segments"),
+        (r#""match": "path", "value": "/", "host": "a b""#, r#"host is "a b", but must be a host name"#),
+        (r#""match": "segments", "value": "/api;v=1""#, "a path with no semicolon"),
+        (r#""match": "segments", "value": "/api/%2E%2e""#, "a path with no semicolon"),
+    ] {
+        let message = the_diagnostic(&with_rules(&[rule]), Severity::Error, "invalid_annotation_value");
+        assert!(message.contains(words), "{message}");
+    }
+}
+
+#[test]
+fn a_rule_is_called_hidden_only_if_an_earlier_one_takes_all_its_requests() {
+    let on_host = r#""match": "path", "value": "/api", "host": "a.test""#;
+    let (segments, plain) = (r#""match": "segments", "value": "/api""#, r#""match": "path", "value": "/api""#);
+    assert_eq!(read(&with_rules(&[on_host, segments, plain])).diagnostics, []);
+    for rules in [[plain, on_host], [plain, segments], [r#""match": "host", "value": "a.test""#, on_host]] {
+        assert!(the_diagnostic(&with_rules(&rules), Severity::Warning, "inactive_rule").contains("put it first"));
+    }
+}
+
+#[test]
+fn a_rules_conditions_are_stored_and_outlast_a_conversion() {
+    let service = with_rules(&[r#""match": "segments", "value": "/api", "host": "A.test""#]);
+    let converted = convert(&ObjectRef::new("test", "web"), &service, &Options::default()).unwrap().apply(&service);
+    let conditions = read(&converted).intent.unwrap().rule_conditions(80).unwrap();
+    assert_eq!(conditions.get(&0), loadline_model::RuleConditions::new(Some("a.test".into()), true).as_ref());
+}

@@ -64,6 +64,7 @@ pub struct ListenerSpec {
 
 impl ListenerSpec {
     pub fn new(plan: &ListenerPlan, most_open: u32) -> Self {
+        // The kernel has one table for all of a listener's groups, so the first group's policy applies to them all.
         let policy = plan.groups.first().map(|group| &group.policy);
         let config = match (&plan.path, policy) {
             (DataPath::Kernel(client), Some(policy)) => Some(layout::Listener {
@@ -75,6 +76,8 @@ impl ListenerSpec {
                     Scheduler::FlowHash => layout::FLOW_HASH,
                     Scheduler::SourceHash => layout::SOURCE_HASH,
                     Scheduler::RoundRobin => layout::ROUND_ROBIN,
+                    // Least connections would give idle members equal turns, whatever their groups' shares are.
+                    Scheduler::LeastConnections if plan.groups.len() > 1 => layout::ROUND_ROBIN,
                     Scheduler::LeastConnections => layout::LEAST_CONNECTIONS,
                 },
                 is_restricted: (plan.allow != Allow::Anyone).into(),

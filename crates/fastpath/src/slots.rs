@@ -107,6 +107,18 @@ mod tests {
     }
 
     #[test]
+    fn groups_keep_their_shares_when_their_members_have_unlike_weights() {
+        // One member has 70%, and a hundred share the rest. The last member gets no new connection.
+        let mut members = choices(&[&[700][..], &[3; 100], &[0]].concat());
+        members[101].is_eligible = false;
+        for layout in [in_turn, maglev] {
+            let table = layout(&members);
+            assert!((share(&table, 1) - 0.7).abs() < 0.01, "{}", share(&table, 1));
+            assert_eq!(share(&table, 102), 0.0);
+        }
+    }
+
+    #[test]
     fn a_member_that_goes_down_moves_few_of_the_others_slots() {
         let mut members = choices(&[1; 20]);
         let before = maglev(&members);

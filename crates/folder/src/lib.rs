@@ -14,14 +14,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use files::{Listing, list};
-use last_good::LastGood;
+use last_good::{Copies, LastGood};
 use loadline_model::{Diagnostic, Input, ObjectRef};
 use loadline_objects::manifest::{Manifest, Origin, definitions, read_text, sole_definition};
 use loadline_objects::{Kind, ObjectId};
-use loadline_state::{DiskCache, StateDir, StateError};
+use loadline_state::{StateDir, StateError};
 use notices::Notices;
 
-const LAST_GOOD_CACHE: &str = "last-good";
 /// How long a missing object is kept. It may be moving to another file, or its file may be between a delete and a
 /// write.
 const GRACE: Duration = Duration::from_millis(400);
@@ -32,7 +31,8 @@ pub struct Batch {
     pub inputs: Vec<Input>,
     /// All current problems, if they have changed.
     pub problems: Option<Vec<Problem>>,
-    /// Where the owners in the files that were read again are written, with `None` for an object that is gone.
+    /// Where the owners and the objects of Gateway API in the files that were read again are written, with `None` for
+    /// an object that is gone.
     pub origins: Vec<(ObjectId, Option<Origin>)>,
 }
 
@@ -75,7 +75,7 @@ pub struct Folder {
     notices: Notices,
     files: BTreeMap<PathBuf, ReadFile>,
     last_good: BTreeMap<ObjectId, LastGood>,
-    cache: DiskCache<LastGood>,
+    copies: Copies,
     missing_since: BTreeMap<ObjectId, Instant>,
     problems: Vec<Problem>,
 }
@@ -89,7 +89,7 @@ impl Drop for Folder {
 impl Folder {
     /// Opens the folder. The returned batch holds every object.
     pub fn open(root: &Path, state: &StateDir, in_use: InUse) -> Result<(Self, Batch), StateError> {
-        let (cache, stored) = state.open_cache::<LastGood>(LAST_GOOD_CACHE)?;
+        let (copies, stored) = Copies::open(state)?;
         let mut folder = Self {
             in_use,
             root: root.into(),
@@ -97,7 +97,7 @@ impl Folder {
             notices: Notices::new(),
             files: BTreeMap::new(),
             last_good: stored.into_iter().map(|object| (object.id.clone(), object)).collect(),
-            cache,
+            copies,
             missing_since: BTreeMap::new(),
             problems: Vec::new(),
         };
@@ -117,8 +117,8 @@ impl Folder {
 
     /// Writes the last good objects again if their folder has been deleted.
     fn restore_copies(&self) {
-        if self.cache.was_lost() {
-            self.last_good.iter().for_each(|(id, good)| self.cache.put(&id.to_string(), Some(good)));
+        if self.copies.were_lost() {
+            self.last_good.iter().for_each(|(id, good)| self.copies.put(id, Some(good)));
         }
     }
 
@@ -196,10 +196,11 @@ impl Folder {
                     if is_new {
                         let good = LastGood::new(id.clone(), file.into(), inputs);
                         batch.inputs.extend_from_slice(inputs);
-                        self.cache.put(&id.to_string(), Some(&good));
+                        self.copies.put(id, Some(&good));
                         self.last_good.insert(id.clone(), good);
                     }
-                    if object.wants_balancer && (is_new || reread.contains(object.origin.file.as_str())) {
+                    let is_reported_on = object.wants_balancer || id.resource().is_some();
+                    if is_reported_on && (is_new || reread.contains(object.origin.file.as_str())) {
                         batch.origins.push((id.clone(), Some(object.origin.clone())));
                     }
                 }
@@ -252,13 +253,13 @@ impl Folder {
             batch
                 .inputs
                 .extend(self.last_good.remove(&id).iter().flat_map(LastGood::inputs).map(|input| input.removal()));
-            self.cache.put(&id.to_string(), None);
+            self.copies.put(&id, None);
             batch.origins.push((id, None));
         }
         // Write the copies before they are served, so that a crash can't leave a balancer whose objects are only in a
         // broken file.
         if !batch.inputs.is_empty() {
-            self.cache.flush();
+            self.copies.flush();
         }
         if problems != self.problems {
             self.problems.clone_from(&problems);

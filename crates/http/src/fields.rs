@@ -32,6 +32,25 @@ impl<'a> Fields<'a> {
         self.all(name).next()
     }
 
+    /// The first value of this name that still borrows the parser's bytes, and so outlasts any edit.
+    pub(crate) fn first_as_received(&self, name: &str) -> Option<&'a [u8]> {
+        self.0.iter().find_map(|(other, value)| match value {
+            Cow::Borrowed(value) if other.eq_ignore_ascii_case(name) => Some(*value),
+            _ => None,
+        })
+    }
+
+    /// The one value that all fields of this name amount to (RFC 9110, section 5.3).
+    pub(crate) fn combined(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        let mut values = self.all(name);
+        let mut combined = Cow::Borrowed(values.next()?);
+        for value in values {
+            let separator: &[u8] = if name.eq_ignore_ascii_case("cookie") { b"; " } else { b"," };
+            combined.to_mut().extend(separator.iter().chain(value));
+        }
+        Some(combined)
+    }
+
     /// The items of a field that is a comma-separated list, over all of its lines.
     pub fn items(&self, name: &str) -> impl Iterator<Item = &[u8]> {
         self.all(name).flat_map(|value| value.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)

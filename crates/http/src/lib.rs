@@ -7,11 +7,15 @@
 mod fields;
 mod filters;
 mod matching;
+mod path;
+mod percent;
 mod request;
 mod response;
+#[cfg(test)]
+mod testing;
 
 pub use fields::{Fields, MAX_FIELDS};
-pub use filters::{ACME_CHALLENGE_PATH, ClientInfo, Context, Step, on_request, on_response};
-pub use matching::{MatchInput, RouteId, RouteIndex, without_port};
+pub use filters::{ACME_CHALLENGE_PATH, ClientInfo, Context, Step, header_fault, on_request, on_response};
+pub use matching::{Explanation, MatchInput, Miss, RouteId, RouteIndex, without_port};
 pub use request::{BadRequest, ConnectionOptions, RequestHead, Version, is_host, is_login};
 pub use response::{LocalResponse, ResponseHead};

@@ -34,6 +34,8 @@ pub struct RequestHead<'a> {
     pub fields: Fields<'a>,
     /// The parser has seen a `Content-Length` beside a `Transfer-Encoding`, and may have dropped the first.
     pub has_two_lengths: bool,
+    /// The path as it was before the first rewrite, since a later filter also replaces the prefix that has matched.
+    path_before_rewrite: Option<Box<str>>,
 }
 
 /// Why a request is refused before it is routed.
@@ -84,12 +86,36 @@ pub struct ConnectionOptions {
 
 impl<'a> RequestHead<'a> {
     pub fn new(method: &'a str, target: impl Into<Cow<'a, str>>, version: Version, fields: Fields<'a>) -> Self {
-        Self { method, target: target.into(), version, authority: None, fields, has_two_lengths: false }
+        let target = target.into();
+        Self { method, target, version, authority: None, fields, has_two_lengths: false, path_before_rewrite: None }
     }
 
     /// The target without its query.
     pub fn path(&self) -> &str {
         self.target.split_once('?').map_or(&self.target, |(path, _)| path)
+    }
+
+    /// The query with its `?`, or else nothing.
+    pub(crate) fn query(&self) -> &str {
+        &self.target[self.path().len()..]
+    }
+
+    /// The path that the route has matched, whatever rewrites have made of it since.
+    pub(crate) fn matched_path(&self) -> &str {
+        self.path_before_rewrite.as_deref().unwrap_or_else(|| self.path())
+    }
+
+    /// Replaces the path, and keeps the query.
+    pub(crate) fn set_path(&mut self, path: String) {
+        self.target = (path + self.query()).into();
+    }
+
+    /// Like [`set_path`](Self::set_path), but [`matched_path`](Self::matched_path) stays as it is.
+    pub(crate) fn rewrite_path(&mut self, path: String) {
+        if self.path_before_rewrite.is_none() {
+            self.path_before_rewrite = Some(self.path().into());
+        }
+        self.set_path(path);
     }
 
     /// The Host field, which may have a port. Call [`check`](Self::check) first.

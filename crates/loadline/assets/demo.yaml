@@ -41,3 +41,26 @@ metadata: {name: green, namespace: demo, labels: {kubernetes.io/service-name: gr
 addressType: IPv4
 ports: [{port: @GREEN@}]
 endpoints: [{addresses: [127.0.0.1]}]
+---
+# The same two backends, behind a Gateway on an address of its own.
+apiVersion: gateway.networking.k8s.io/v1
+kind: Gateway
+metadata: {name: edge, namespace: demo}
+spec:
+  gatewayClassName: loadline
+  addresses: [{value: 127.80.0.2}]
+  listeners: [{name: http, protocol: HTTP, port: @PORT@}]
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata: {name: colours, namespace: demo}
+spec:
+  parentRefs: [{name: edge}]
+  rules:
+    - name: green
+      matches:
+        - path: {type: PathPrefix, value: /green}
+        - headers: [{name: x-canary, value: "yes"}]
+      backendRefs: [{name: green, port: 80}]
+    - name: blue
+      backendRefs: [{name: blue, port: 80}]

@@ -48,6 +48,11 @@ pub fn write(line: String) {
     }
 }
 
+/// Writes the error that ends a command.
+pub fn write_error(error: &anyhow::Error) {
+    write(format!("error: {}", printable(&format!("{error:#}"))));
+}
+
 pub fn flush() {
     let deadline = Instant::now() + MAX_FLUSH;
     while WAITING.load(Relaxed) > 0 && Instant::now() < deadline {

@@ -8,7 +8,9 @@ mod commands;
 mod dns;
 mod log;
 mod output;
+mod route_words;
 mod run;
+mod trace;
 mod webhook;
 
 use std::ffi::OsString;
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
         Command::Completions(args) => commands::manual::completions(&args),
         Command::Man => commands::manual::man(),
         Command::Status(args) => on_runtime(commands::status::run(args)),
+        Command::Trace(args) => on_runtime(commands::trace::run(*args)),
         Command::Started(args) => on_runtime(commands::status::started(args)),
         Command::Explain(args) => commands::explain::run(&args),
         Command::Crds(args) => commands::crds::run(&args),
@@ -39,7 +42,7 @@ fn main() -> ExitCode {
         Command::Cleanup(args) => on_runtime(commands::cleanup::run(args)),
     };
     let code = result.unwrap_or_else(|error| {
-        log::write(format!("error: {}", loadline_model::printable(&format!("{error:#}"))));
+        log::write_error(&error);
         ExitCode::FAILURE
     });
     log::flush();
@@ -51,12 +54,17 @@ fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     if let [program, command, rest @ ..] = &arguments[..]
         && Path::new(program).ends_with("kubectl-loadline")
-        && ["status", "doctor", "release"].iter().any(|name| command == name)
-        && !rest.iter().any(|argument| argument == "--kube")
+        && ["status", "trace", "doctor", "release"].iter().any(|name| command == name)
+        && !rest.iter().any(|argument| argument == "--kube" || names_a_file(argument))
     {
         arguments.insert(2, "--kube".into());
     }
     arguments
+}
+
+/// Whether this is the flag that makes `trace` read files instead of asking a cluster.
+fn names_a_file(argument: &OsString) -> bool {
+    argument.to_str().is_some_and(|argument| argument.starts_with("-f") || argument.starts_with("--file"))
 }
 
 /// Runs the control plane on this thread. Workers, probes, DNS and the announcer start their own threads.

@@ -2,7 +2,9 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use loadline_model::{Allow, GroupPlan, MemberTier, ObjectRef, Policy, Scheduler, hash_ip, hash_socket, mix};
+use loadline_model::{
+    Allow, GroupPlan, MemberTier, MemberTlsDetails, ObjectRef, Policy, Scheduler, hash_ip, hash_socket, mix,
+};
 
 use crate::affinity::Affinity;
 use crate::clock::Moment;
@@ -69,10 +71,22 @@ pub struct Group {
 impl Group {
     /// Takes over the members of `previous`, and starts to drain those that `plan` lacks.
     pub fn new(plan: &GroupPlan, previous: Option<&Self>, prober: &Prober, now: Moment) -> Self {
+        Self::with_tls_details(plan, None, previous, prober, now)
+    }
+
+    /// Like [`new`](Self::new), with further settings that apply if the plan's transport has TLS.
+    pub fn with_tls_details(
+        plan: &GroupPlan,
+        details: Option<&MemberTlsDetails>,
+        previous: Option<&Self>,
+        prober: &Prober,
+        now: Moment,
+    ) -> Self {
         let mut former: HashMap<SocketAddr, &Arc<Member>> =
             previous.into_iter().flat_map(Self::members).map(|member| (member.address, member)).collect();
-        let kept = previous.map(|previous| &previous.connector).filter(|connector| connector.is_for(&plan.transport));
-        let connector = kept.map_or_else(|| Arc::new(Connector::new(&plan.transport)), Arc::clone);
+        let kept =
+            previous.map(|previous| &previous.connector).filter(|connector| connector.is_for(&plan.transport, details));
+        let connector = kept.map_or_else(|| Arc::new(Connector::new(&plan.transport, details)), Arc::clone);
         let probe = plan.policy.probe.clone().map(Arc::new);
         let mut slots = Vec::with_capacity(plan.members.len());
         for planned in &plan.members {

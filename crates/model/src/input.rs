@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Owner};
+use crate::gateway::{Resource, ResourceId};
+use crate::{Change, ObjectRef, Owner};
 
 /// The new state of one input, with `None` for one that is gone.
 ///
@@ -22,6 +24,13 @@ pub enum Input {
     InvalidOwner(Owner, Option<String>),
     /// The SecurityGroup of this name exists, and the text says why it can't be read.
     InvalidGroup(String, Option<String>),
+    /// An object of Gateway API. A Gateway also comes as the [`Change::Service`] of its [`Owner`], which has its
+    /// annotations and its published addresses, and no ports.
+    Resource(ResourceId, Option<Arc<Resource>>),
+    NamespaceLabels(String, Option<BTreeMap<String, String>>),
+    /// The CAs in a ConfigMap's `ca.crt`, as PEM. The text is empty if that is no bundle of certificates, and a
+    /// ConfigMap without the key counts as gone.
+    CaBundle(ObjectRef, Option<Arc<str>>),
 }
 
 impl Input {
@@ -33,6 +42,9 @@ impl Input {
             Self::PeerDetails(name, _) => Self::PeerDetails(name.clone(), None),
             Self::InvalidOwner(owner, _) => Self::InvalidOwner(owner.clone(), None),
             Self::InvalidGroup(name, _) => Self::InvalidGroup(name.clone(), None),
+            Self::Resource(id, _) => Self::Resource(id.clone(), None),
+            Self::NamespaceLabels(name, _) => Self::NamespaceLabels(name.clone(), None),
+            Self::CaBundle(name, _) => Self::CaBundle(name.clone(), None),
         }
     }
 

@@ -3,13 +3,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Announce, BalancerId, Change, Intent, Limits, ObjectRef, Protocol, Scope};
+use crate::{Announce, BalancerId, Change, Intent, Limits, ObjectRef, Owner, Protocol, Scope};
 
 /// The first version of the ledger's stored form, in a folder and in a cluster.
 /// It is used for all data that it can represent.
 pub const LEDGER_FORMAT: u32 = 1;
-/// The newest version that this release reads. Format 2 is for records with filters. A release that doesn't know
-/// filters refuses it, and so never serves a route without its guards.
+/// The newest version that this release reads. Format 2 is for Gateways, and for records with filters or rule
+/// conditions. A release that doesn't know those refuses it, and so never serves a route without its guards.
 pub const MAX_LEDGER_FORMAT: u32 = 2;
 
 /// What must be remembered across restarts.
@@ -95,7 +95,8 @@ pub struct LastMembers {
 impl Record {
     /// The oldest format that holds this record.
     pub fn format(&self) -> u32 {
-        if self.intent.has_filters() { 2 } else { LEDGER_FORMAT }
+        let has_guards = self.intent.has_filters() || self.intent.has_rule_conditions();
+        if has_guards || matches!(self.owner(), Owner::Gateway(_)) { 2 } else { LEDGER_FORMAT }
     }
 
     /// False if the Service was deleted and the record holds only reserved addresses.

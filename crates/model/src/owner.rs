@@ -4,12 +4,16 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BalancerId, HOSTNAME_BALANCER, Job, ObjectRef, Record};
+use crate::gateway::{ResourceId, ResourceKind};
+use crate::{BalancerId, HOSTNAME_BALANCER, Job, ObjectRef, Record, hash_bytes};
 
 /// The namespace in a SharedBalancer's stored name. No real namespace can have this name.
 pub(crate) const OPERATOR_NAMESPACE: &str = "_shared";
 /// The suffix of a KubeLB LoadBalancer's stored name. No Service's name has a dot.
 const KUBELB_SUFFIX: &str = ".lb";
+const GATEWAY_SUFFIX: &str = ".gateway";
+/// The longest name of a Gateway that fits into a balancer's ID of 253 bytes, beside a namespace and the suffix.
+const MAX_GATEWAY_NAME: usize = 180;
 
 /// An object that asks for a balancer or a route, and that gets its status and Events.
 ///
@@ -24,16 +28,29 @@ pub enum Owner {
     Shared(String),
     /// A LoadBalancer object of KubeLB's.
     KubeLb(ObjectRef),
+    /// Make this variant with [`Owner::gateway`].
+    Gateway(ObjectRef),
+    /// A route or a ListenerSet. It has a part in a Gateway's balancer, and no record.
+    Attached(ResourceId),
 }
 
 impl Owner {
     /// The inverse of [`Owner::stored_name`].
     pub fn of(stored: &ObjectRef) -> Self {
-        match stored.name.strip_suffix(KUBELB_SUFFIX) {
-            Some(name) => Self::KubeLb(ObjectRef::new(&stored.namespace, name)),
-            None if stored.namespace == OPERATOR_NAMESPACE => Self::Shared(stored.name.clone()),
-            None => Self::Service(stored.clone()),
+        let without = |suffix| stored.name.strip_suffix(suffix).map(|name| ObjectRef::new(&stored.namespace, name));
+        match (without(KUBELB_SUFFIX), without(GATEWAY_SUFFIX)) {
+            (Some(name), _) => Self::KubeLb(name),
+            _ if stored.namespace == OPERATOR_NAMESPACE => Self::Shared(stored.name.clone()),
+            (_, Some(name)) => Self::Gateway(name),
+            _ => Self::Service(stored.clone()),
         }
+    }
+
+    /// The owner for a Gateway. A name that is too long for the ledger ends in its hash instead.
+    pub fn gateway(ObjectRef { namespace, name }: &ObjectRef) -> Self {
+        let start = name.get(..MAX_GATEWAY_NAME - 16).filter(|_| name.len() > MAX_GATEWAY_NAME);
+        let shortened = start.map(|start| format!("{start}{:016x}", hash_bytes(name.as_bytes())));
+        Self::Gateway(ObjectRef::new(namespace, shortened.as_ref().unwrap_or(name)))
     }
 
     /// The SharedBalancer that serves the hostnames of all KubeLB LoadBalancers.
@@ -46,6 +63,8 @@ impl Owner {
             Self::Service(name) => name.clone(),
             Self::Shared(name) => ObjectRef::new(OPERATOR_NAMESPACE, name),
             Self::KubeLb(name) => ObjectRef::new(&name.namespace, format!("{}{KUBELB_SUFFIX}", name.name)),
+            Self::Gateway(name) => ObjectRef::new(&name.namespace, format!("{}{GATEWAY_SUFFIX}", name.name)),
+            Self::Attached(id) => ObjectRef::new(&id.name.namespace, format!("{}.{}", id.name.name, id.kind.name())),
         }
     }
 
@@ -60,13 +79,16 @@ impl Owner {
             Self::Service(_) => "Service",
             Self::Shared(_) => "SharedBalancer",
             Self::KubeLb(_) => "LoadBalancer",
+            Self::Gateway(_) => ResourceKind::Gateway.name(),
+            Self::Attached(id) => id.kind.name(),
         }
     }
 
     /// The object's name in Kubernetes.
     pub fn name(&self) -> &str {
         match self {
-            Self::Service(name) | Self::KubeLb(name) => &name.name,
+            Self::Service(name) | Self::KubeLb(name) | Self::Gateway(name) => &name.name,
+            Self::Attached(id) => &id.name.name,
             Self::Shared(name) => name,
         }
     }
@@ -74,7 +96,8 @@ impl Owner {
     /// The object's namespace in Kubernetes, if its kind has one.
     pub fn namespace(&self) -> Option<&str> {
         match self {
-            Self::Service(name) | Self::KubeLb(name) => Some(&name.namespace),
+            Self::Service(name) | Self::KubeLb(name) | Self::Gateway(name) => Some(&name.namespace),
+            Self::Attached(id) => Some(&id.name.namespace),
             Self::Shared(_) => None,
         }
     }
@@ -139,6 +162,7 @@ mod tests {
             (Owner::KubeLb(web), "shop.web.lb"),
             (Owner::KubeLb(ObjectRef::new("shop", "a.lb")), "shop.a.lb.lb"),
             (Owner::Shared("edge".into()), "edge"),
+            (Owner::gateway(&ObjectRef::new("shop", "a.lb")), "shop.a.lb.gateway"),
         ] {
             assert_eq!((owner.id().0.as_str(), owner.id().owner()), (id, Some(owner.clone())));
         }

@@ -1,17 +1,21 @@
 //! A listener's routes. Every kind of configuration compiles to these types, and the proxy reads no others.
 
-use std::fmt;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Filter, Owner, Seconds};
+use crate::{Filter, HostMatch, HostTls, Match, MemberTlsDetails, Owner, Seconds};
 
 /// A client gets the virtual host with the best name for it, or else the one that has no names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RouteTable {
     pub hosts: Vec<VirtualHost>,
+    /// What a group's [`MemberTls`](crate::MemberTls) can't hold, by the group's index.
+    #[serde(default)]
+    pub member_tls: BTreeMap<usize, MemberTlsDetails>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +23,13 @@ pub struct RouteTable {
 pub struct VirtualHost {
     /// A connection that was opened to one owner's host is closed when another owner takes the host.
     pub owner: Arc<Owner>,
+    /// The name of the Gateway API listener that this host serves.
+    #[serde(default)]
+    pub section: Option<String>,
     pub names: Vec<HostMatch>,
+    /// Either every host of a table has this, and the client's server name chooses among them, or none has.
+    #[serde(default)]
+    pub tls: Option<Box<HostTls>>,
     /// The first route that matches takes the request or the connection.
     pub routes: Vec<Route>,
 }
@@ -30,54 +40,70 @@ pub struct VirtualHost {
 #[non_exhaustive]
 pub struct Route {
     pub owner: Arc<Owner>,
+    /// The name of the owner's rule that this route comes from, or else the rule's number.
+    #[serde(default)]
+    pub rule: Option<Arc<str>>,
     /// The route applies if any one of these matches. A route with no matches applies to everything.
     pub matches: Vec<Match>,
     pub filters: Vec<Filter>,
     pub backends: Vec<Backend>,
-    /// If true, the client's address chooses the backend. Otherwise the backends are used round-robin.
-    pub splits_by_client: bool,
+    #[serde(default)]
+    pub split: Split,
     /// How long a member may be silent during an HTTP request. `None` uses the listener's idle timeout.
     pub server_timeout: Option<Seconds>,
+    #[serde(default)]
+    pub tries: Option<Arc<Tries>>,
     /// Each HTTP request gets a line in the access log.
     pub is_logged: bool,
 }
 
-/// Conditions that must all hold.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Match {
-    /// The server name of the client's TLS handshake.
-    pub sni: Option<HostMatch>,
-    pub host: Option<HostMatch>,
-    pub path: Option<PathMatch>,
-}
-
-/// A host name in lower case, with no final dot.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How a route divides its traffic among its backends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub enum HostMatch {
-    Exact(String),
-    /// Matches one label in front of this name, as `*.` does in a certificate.
-    OneLabelBelow(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub enum PathMatch {
-    /// Compares bytes, so `/api` also matches `/apiary`.
-    PlainPrefix(String),
+pub enum Split {
+    /// The backends take turns. One that has no usable member leaves its share to the others.
+    #[default]
+    InTurn,
+    /// Like `InTurn`, but the client's address chooses the first backend to try.
+    ByClient,
+    /// The backends take turns, and the share of one that can't serve fails. Only this split applies a backend's
+    /// filters, since a request stays with its backend through every try.
+    Strict,
 }
 
 /// A group's share of a route's traffic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Backend {
-    /// An index into the listener's groups.
-    pub group: usize,
+    /// An index into the listener's groups. `None` is for a reference that is invalid, whose share is refused.
+    pub group: Option<usize>,
     /// At 0 the group keeps its connections and gets no new one.
     pub weight: u32,
+    /// These follow the route's filters.
+    #[serde(default)]
+    pub filters: Vec<Filter>,
+}
+
+/// How long a request may take, and when it is sent again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Tries {
+    /// The limit from the request's head to the end of its response, over all tries. Zero means that there is none.
+    pub request_timeout: Option<Duration>,
+    /// The limit from the start of one try to the end of its response. Zero means that there is none.
+    pub try_timeout: Option<Duration>,
+    /// How many more tries a request gets after a failed connection, a try's timeout or one of `retry_statuses`.
+    pub retries: u32,
+    pub retry_statuses: Vec<u16>,
+    /// The shortest pause before a retry.
+    pub backoff: Duration,
+}
+
+impl Tries {
+    /// A request gets at most this many retries, whatever its route asks for.
+    pub const MAX_RETRIES: u32 = 10;
 }
 
 impl RouteTable {
@@ -88,9 +114,15 @@ impl RouteTable {
 }
 
 impl VirtualHost {
+    /// A host that has no names and no routes.
+    pub fn new(owner: Arc<Owner>) -> Self {
+        Self { owner, section: None, names: Vec::new(), tls: None, routes: Vec::new() }
+    }
+
     /// Says what a request must have to take `route` of this host, such as `host a.test`. `None` if any request does.
     pub fn describe(&self, route: &Route) -> Option<String> {
-        let names: Vec<String> = self.names.iter().map(|name| format!("host {name}")).collect();
+        let has_its_own_names = route.matches.iter().any(|conditions| conditions.host.is_some());
+        let names = self.names.iter().filter(|_| !has_its_own_names).map(|name| format!("host {name}")).collect();
         let matches: Vec<String> = route.matches.iter().map(Match::to_string).collect();
         let parts: Vec<String> =
             [names, matches].iter().filter(|choices| !choices.is_empty()).map(|choices| choices.join(" or ")).collect();
@@ -98,31 +130,25 @@ impl VirtualHost {
     }
 }
 
-impl HostMatch {
-    /// Reads a name, which may start with `*.`.
-    pub fn of(pattern: &str) -> Self {
-        let pattern = pattern.to_ascii_lowercase();
-        match pattern.strip_prefix("*.") {
-            Some(parent) => Self::OneLabelBelow(parent.into()),
-            None => Self::Exact(pattern),
+impl Route {
+    /// A route that matches everything, and has no backends.
+    pub fn new(owner: Arc<Owner>) -> Self {
+        Self {
+            owner,
+            rule: None,
+            matches: Vec::new(),
+            filters: Vec::new(),
+            backends: Vec::new(),
+            split: Split::InTurn,
+            server_timeout: None,
+            tries: None,
+            is_logged: false,
         }
     }
 }
 
-impl fmt::Display for HostMatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exact(name) => f.write_str(name),
-            Self::OneLabelBelow(parent) => write!(f, "*.{parent}"),
-        }
-    }
-}
-
-impl fmt::Display for Match {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sni = self.sni.iter().map(|name| format!("sni {name}"));
-        let host = self.host.iter().map(|name| format!("host {name}"));
-        let path = self.path.iter().map(|PathMatch::PlainPrefix(prefix)| format!("path {prefix}"));
-        f.write_str(&sni.chain(host).chain(path).collect::<Vec<_>>().join(" and "))
+impl Backend {
+    pub fn new(group: Option<usize>, weight: u32) -> Self {
+        Self { group, weight, filters: Vec::new() }
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Backend, BalancerId, BalancerPlan, Filter, HostMatch, ListenerPlan, Match, Matcher, Owner, PathMatch, Route,
-    RoutePlan, RouteTable, VirtualHost,
+    RoutePlan, RouteTable, Split, VirtualHost,
 };
 
 /// Everything that one machine needs to serve a balancer.
@@ -56,9 +56,9 @@ impl RouteTable {
         }
         // A table lasts as long as its listener, and spare capacity would be most of its size.
         routes.shrink_to_fit();
-        hosts.push(VirtualHost { owner, names: Vec::new(), routes });
+        hosts.push(VirtualHost { routes, ..VirtualHost::new(owner) });
         hosts.shrink_to_fit();
-        Self { hosts }
+        Self { hosts, ..Self::default() }
     }
 }
 
@@ -66,7 +66,8 @@ impl RouteTable {
 fn tenant_host(listener: &ListenerPlan, rule: &RoutePlan) -> Option<VirtualHost> {
     let (Some(Matcher::Host(name)), [(group, _)]) = (&rule.matcher, &rule.shares[..]) else { return None };
     let owner = Arc::new(Owner::of(&listener.groups.get(*group)?.service));
-    Some(VirtualHost { names: vec![HostMatch::of(name)], routes: vec![route(listener, &rule.shares, &owner)], owner })
+    let routes = vec![route(listener, &rule.shares, &owner)];
+    Some(VirtualHost { names: vec![HostMatch::of(name)], routes, ..VirtualHost::new(owner) })
 }
 
 /// Builds a route that matches everything. Its cookie and its affinity come only from the groups in `shares`.
@@ -76,13 +77,12 @@ fn route(listener: &ListenerPlan, shares: &[(usize, u32)], owner: &Arc<Owner>) -
     let forwarded = listener.http.map(|http| Filter::Forwarded(http.forwarded));
     let sticky = policies().find_map(|policy| policy.cookie.clone()).map(Filter::Sticky);
     Route {
-        owner: Arc::clone(owner),
-        matches: Vec::new(),
         filters: [redirect, forwarded, sticky].into_iter().flatten().collect(),
-        backends: shares.iter().map(|&(group, weight)| Backend { group, weight }).collect(),
-        splits_by_client: policies().any(|policy| policy.affinity.is_some()),
+        backends: shares.iter().map(|&(group, weight)| Backend::new(Some(group), weight)).collect(),
+        split: if policies().any(|policy| policy.affinity.is_some()) { Split::ByClient } else { Split::InTurn },
         server_timeout: listener.http.map(|http| http.server_timeout),
         is_logged: listener.access_log.is_some(),
+        ..Route::new(Arc::clone(owner))
     }
 }
 

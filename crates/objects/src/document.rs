@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
-use crate::fields::invalid;
+use crate::fields::{invalid, unknown_field};
 use crate::{Kind, ObjectId};
 
 /// All that is wrong with an object. Each diagnostic has the field at fault as its key.
@@ -17,6 +17,12 @@ pub(crate) struct Faults(Vec<Diagnostic>);
 impl From<Box<Diagnostic>> for Faults {
     fn from(fault: Box<Diagnostic>) -> Self {
         Self(vec![*fault])
+    }
+}
+
+impl From<Vec<Diagnostic>> for Faults {
+    fn from(faults: Vec<Diagnostic>) -> Self {
+        Self(faults)
     }
 }
 
@@ -58,8 +64,7 @@ impl Document<'_> {
         let mut unknown = |path: serde_ignored::Path<'_>| {
             let field = field_name(&path);
             if self.is_manifest && !["apiVersion", "kind"].contains(&field.as_str()) && !field.starts_with("status") {
-                let message = format!("{field} is not a field of this kind; check its spelling and indentation");
-                faults.push(Diagnostic::error("unknown_field", &field, message));
+                faults.push(unknown_field(&field));
             }
         };
         match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(self.json, &mut unknown)) {

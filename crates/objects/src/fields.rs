@@ -9,6 +9,11 @@ pub(crate) fn invalid(field: &str, problem: impl AsRef<str>) -> Box<Diagnostic> 
     Box::new(Diagnostic::error("invalid_field", field, format!("{field} {}", problem.as_ref())))
 }
 
+pub(crate) fn unknown_field(field: &str) -> Diagnostic {
+    let message = format!("{field} is not a field of this kind; check its spelling and indentation");
+    Diagnostic::error("unknown_field", field, message)
+}
+
 /// Returns `None` for a field that is absent or empty.
 pub(crate) fn one_of<T: Copy>(field: &str, text: Option<&str>, choices: &[(&str, T)]) -> Converted<Option<T>> {
     let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(None) };

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use loadline_model::gateway::ResourceId;
 use loadline_model::{Input, ObjectRef, Owner};
 use serde::{Deserialize, Serialize};
 
@@ -21,10 +22,14 @@ impl ObjectId {
         Self { kind, namespace: namespace.into(), name: name.into() }
     }
 
-    /// The inverse of [`ObjectId::owner`].
+    /// The inverse of [`ObjectId::owner`], except for a Gateway whose name is too long for its owner to hold.
     pub fn of(owner: &Owner) -> Self {
-        let kind = Kind::ALL.iter().find(|kind| kind.name() == owner.kind()).unwrap_or(&Kind::Service);
-        Self::new(*kind, owner.namespace().unwrap_or_default(), owner.name())
+        Self::new(kind_named(owner.kind()), owner.namespace().unwrap_or_default(), owner.name())
+    }
+
+    /// The object as the planner names it, if it is one of Gateway API's.
+    pub fn resource(&self) -> Option<ResourceId> {
+        Some(ResourceId::new(self.kind.resource()?, self.to_ref()))
     }
 
     /// The object as an owner, if its kind can have a balancer.
@@ -46,6 +51,16 @@ impl ObjectId {
     }
 }
 
+impl From<&ResourceId> for ObjectId {
+    fn from(id: &ResourceId) -> Self {
+        Self::new(kind_named(id.kind.name()), &id.name.namespace, &id.name.name)
+    }
+}
+
+fn kind_named(name: &str) -> Kind {
+    Kind::ALL.iter().copied().find(|kind| kind.name() == name).unwrap_or(Kind::Service)
+}
+
 impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let slash = if self.namespace.is_empty() { "" } else { "/" };
@@ -62,7 +77,15 @@ mod tests {
         let ids =
             Kind::ALL.iter().map(|kind| ObjectId::new(*kind, if kind.row().is_namespaced { "a" } else { "" }, "b"));
         let owners: Vec<_> = ids.filter_map(|id| Some((id.owner()?, id))).collect();
-        assert_eq!(owners.len(), 3);
+        assert_eq!(owners.len(), 4);
         owners.iter().for_each(|(owner, id)| assert_eq!(ObjectId::of(owner), *id));
+    }
+
+    #[test]
+    fn every_kind_of_gateway_api_has_a_row() {
+        for kind in loadline_model::gateway::ResourceKind::ALL {
+            let id = ResourceId::new(*kind, ObjectRef::new("a", "b"));
+            assert_eq!(ObjectId::from(&id).resource(), Some(id));
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use loadline_model::gateway::ResourceKind;
 use loadline_model::{Input, ObjectRef, Owner, ServiceStatus};
 use serde_json::Value;
 
@@ -20,6 +21,8 @@ pub(crate) struct Row {
     pub name: &'static str,
     pub plural: &'static str,
     pub api_version: &'static str,
+    /// Earlier values of `apiVersion` that have the same fields, newest first.
+    pub older_versions: &'static [&'static str],
     pub is_namespaced: bool,
     pub in_folder: InFolder,
     pub watch: Watch,
@@ -43,6 +46,7 @@ impl Row {
             name,
             plural,
             api_version: "v1",
+            older_versions: &[],
             is_namespaced: true,
             in_folder: InFolder::Always,
             watch: Watch::ALL,
@@ -89,8 +93,10 @@ pub struct Watch {
     pub label: Option<&'static str>,
     /// Only objects in which this field has this value are watched.
     pub field: Option<(&'static str, &'static str)>,
-    /// The kind is watched only while KubeLB's objects are served.
+    /// KubeLB's objects need the kind. It is watched only if they are served, or if Gateways need it too.
     pub is_for_kubelb: bool,
+    /// Gateways need the kind. It is watched only while the cluster has Gateway API, or if KubeLB's need it too.
+    pub is_for_gateways: bool,
 }
 
 impl Watch {
@@ -100,9 +106,11 @@ impl Watch {
         label: None,
         field: None,
         is_for_kubelb: false,
+        is_for_gateways: false,
     };
     pub(crate) const REQUIRED: Self = Self { presence: Presence::Required, ..Self::ALL };
     pub(crate) const KUBELB: Self = Self { presence: Presence::Optional, is_for_kubelb: true, ..Self::ALL };
+    pub(crate) const GATEWAY_API: Self = Self { presence: Presence::Optional, is_for_gateways: true, ..Self::ALL };
     pub(crate) const OWN_NAMESPACE: Self = Self { scope: WatchScope::OwnNamespace, ..Self::ALL };
 }
 
@@ -149,6 +157,16 @@ impl Kind {
 
     pub fn api_version(self) -> &'static str {
         self.row().api_version
+    }
+
+    /// Every `apiVersion` that Loadline reads, newest first.
+    pub fn api_versions(self) -> impl Iterator<Item = &'static str> {
+        std::iter::once(self.api_version()).chain(self.row().older_versions.iter().copied())
+    }
+
+    /// The kind as the model names it, if it is one of Gateway API's.
+    pub fn resource(self) -> Option<ResourceKind> {
+        ResourceKind::named(self.name())
     }
 
     /// The API group, which is empty for the core group, and the version.

@@ -12,6 +12,7 @@ mod bgp;
 mod children;
 mod compat;
 mod fleet;
+mod gateway;
 mod hosts;
 mod inventory;
 mod links;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use loadline_model::{ObjectRef, Owner};
 
+use crate::gateway::Gateway;
 use crate::world::{AddressUse, View};
 
 #[derive(Debug, Default)]
@@ -61,7 +62,8 @@ fn rank(view: &View<'_>, owner: &Owner) -> Rank {
     let Some(service) = wanted else { return (Precedence::Leaving, 0, name) };
     let names_address = || {
         let intent = loadline_dialects::read(&name, service, None, &view.options().dialects).intent;
-        intent.is_some_and(|intent| intent.placement.names_an_address())
+        let of_gateway = || Gateway::of(view, owner).is_some_and(|gateway| !gateway.spec.addresses.is_empty());
+        intent.is_some_and(|intent| intent.placement.names_an_address()) || of_gateway()
     };
     let precedence = if view.record(&id).is_some() || !view.addresses_of(&AddressUse::Claim(id)).is_empty() {
         Precedence::Holder

@@ -5,9 +5,12 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use loadline_model::{Allow, Ciphers, ListenerPlan, TlsVersion};
+use loadline_model::{Allow, Ciphers, ListenerPlan, Owner, RouteTable, TlsMode, TlsVersion, VirtualHost};
 use loadline_tls::ClientVerifier;
 use rustls::pki_types::CertificateDer;
+
+use crate::listener::TlsHost;
+use crate::session::CloseReason;
 
 #[derive(Debug)]
 pub(crate) struct Guard {
@@ -24,8 +27,23 @@ pub(crate) struct Guard {
 /// Whether a client's connection has TLS, and what its handshake agreed on.
 pub(crate) enum Layer {
     Plain,
+    /// A relay that another process has handed over to a listener with TLS stays in this state, since its server name
+    /// is not known.
     Handshaking,
     Tls(Box<Handshake>),
+    /// The listener's virtual hosts have TLS settings, and the server name has chosen one.
+    Host(Box<ChosenHost>),
+}
+
+/// The terms on which a virtual host has taken a connection.
+pub(crate) struct ChosenHost {
+    pub server_name: Option<Rc<str>>,
+    pub mode: TlsMode,
+    owner: Arc<Owner>,
+    /// This is `None` if the handshake went on to a member.
+    handshake: Option<Handshake>,
+    /// The CAs that the client's certificate was last verified by.
+    verified_by: Option<Arc<str>>,
 }
 
 pub(crate) struct Handshake {
@@ -63,13 +81,46 @@ impl Handshake {
     }
 }
 
+impl ChosenHost {
+    pub fn new(host: &TlsHost, server_name: Option<Rc<str>>, handshake: Option<Handshake>) -> Self {
+        let (mode, owner) = (host.settings.mode, Arc::clone(&host.owner));
+        Self { server_name, mode, owner, handshake, verified_by: host.required_ca().cloned() }
+    }
+
+    /// Why the connection must end, now that its server name chooses `host`.
+    pub fn objection(&mut self, host: &TlsHost) -> Option<CloseReason> {
+        if host.owner != self.owner {
+            return Some(CloseReason::OwnerChanged);
+        }
+        if host.settings.mode != self.mode {
+            return Some(CloseReason::ProtocolChanged);
+        }
+        // The same CAs are not asked again, or an edit of another host would end clients whose certificate has expired.
+        let ca = host.required_ca().filter(|ca| self.verified_by.as_ref() != Some(ca))?;
+        let chain = self.handshake.as_ref().map_or(&[][..], |handshake| &handshake.chain);
+        if !host.verifier.as_ref().is_some_and(|verifier| verifier.accepts(chain)) {
+            return Some(CloseReason::Barred);
+        }
+        self.verified_by = Some(Arc::clone(ca));
+        None
+    }
+}
+
+/// Whether each server name leads to the same owner, TLS mode and check of clients in both tables.
+pub(crate) fn has_same_hosts(one: &RouteTable, other: &RouteTable) -> bool {
+    fn terms(host: &VirtualHost) -> impl PartialEq {
+        (&host.names, &host.owner, host.tls.as_ref().map(|tls| (tls.mode, &tls.client_ca, tls.admits_unverified)))
+    }
+    one.hosts.iter().map(terms).eq(other.hosts.iter().map(terms))
+}
+
 impl Guard {
-    /// `has_same_owners` says that each virtual host has the owner that it had under the `previous` guard.
-    pub fn new(plan: &ListenerPlan, previous: Option<&Arc<Self>>, has_same_owners: bool) -> Arc<Self> {
+    /// `has_same_hosts` says that [`has_same_hosts`] holds between the plan's table and the `previous` guard's.
+    pub fn new(plan: &ListenerPlan, previous: Option<&Arc<Self>>, has_same_hosts: bool) -> Arc<Self> {
         let tls = Some(&plan.tls).filter(|_| !plan.certificates.is_empty());
         let (ciphers, client_ca) = (tls.map(|tls| &tls.ciphers), tls.and_then(|tls| tls.client_ca.as_ref()));
         let is_same = |former: &&Arc<Self>| {
-            has_same_owners
+            has_same_hosts
                 && (&former.allow, former.ciphers.as_ref(), former.client_ca.as_ref())
                     == (&plan.allow, ciphers, client_ca)
         };
@@ -88,15 +139,15 @@ impl Guard {
         let is_vouched_for = |chain: &[CertificateDer<'_>]| {
             self.client_ca.is_none() || self.verifier.as_ref().is_some_and(|verifier| verifier.accepts(chain))
         };
+        let is_strong = |handshake: &Handshake| self.ciphers.as_ref().is_none_or(|ciphers| handshake.meets(ciphers));
         self.allow.admits(client)
             && match layer {
                 Layer::Plain => is_vouched_for(&[]),
                 // The connection is judged again when its handshake is over.
                 Layer::Handshaking => true,
-                Layer::Tls(handshake) => {
-                    self.ciphers.as_ref().is_none_or(|ciphers| handshake.meets(ciphers))
-                        && is_vouched_for(&handshake.chain)
-                }
+                Layer::Tls(handshake) => is_strong(handshake) && is_vouched_for(&handshake.chain),
+                // The virtual host judges the client's certificate.
+                Layer::Host(chosen) => chosen.handshake.as_ref().is_none_or(is_strong),
             }
     }
 }

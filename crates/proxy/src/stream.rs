@@ -1,6 +1,7 @@
 //! Connections that pass through Loadline's own memory: those with TLS or HTTP.
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -97,6 +98,12 @@ impl Metered {
         {
             self.session.touch();
         }
+    }
+}
+
+impl AsFd for Metered {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

@@ -19,6 +19,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::budget::OpenFile;
+use crate::http::MirrorBudget;
 use crate::listener::Listener;
 use crate::proxy::Http1Parser;
 use crate::relay::{self, FrozenRelay};
@@ -49,6 +50,7 @@ pub(crate) struct Worker {
     pub udp: LazyCell<RefCell<udp::Batch>>,
     pub replies: udp::Replies,
     pub http1_parser: Http1Parser,
+    pub mirrors: Rc<MirrorBudget>,
     /// Relays that have stopped for a handover, and wait to be collected.
     pub frozen: RefCell<Vec<FrozenRelay>>,
 }
@@ -67,8 +69,9 @@ pub(crate) fn spawn(
             Ok((replies, runtime)) => {
                 let _ = started.send(Ok(runtime.metrics()));
                 let (sessions, udp) = (Sessions::new(capacity), LazyCell::new(RefCell::default as fn() -> _));
-                let (tcp, frozen) = Default::default();
-                runtime.block_on(run(Rc::new(Worker { sessions, tcp, udp, replies, http1_parser, frozen }), inbox));
+                let (tcp, mirrors, frozen) = Default::default();
+                let worker = Worker { sessions, tcp, udp, replies, http1_parser, mirrors, frozen };
+                runtime.block_on(run(Rc::new(worker), inbox));
             }
             Err(error) => drop(started.send(Err(error))),
         }

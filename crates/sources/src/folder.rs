@@ -4,10 +4,10 @@ use std::path::Path;
 
 use loadline_folder::Batch;
 pub use loadline_folder::{InUse, Listing, list};
-use loadline_model::{Change, Diagnostic, Input};
+use loadline_model::{Change, Diagnostic};
 use loadline_state::{StateDir, StateError};
 
-use crate::manifest::{ObjectId, Origin};
+use crate::manifest::{ObjectId, Origin, first_release_changes};
 
 #[derive(Debug, Default)]
 pub struct Update {
@@ -45,7 +45,7 @@ fn update(batch: Batch) -> Update {
         diagnostic: problem.diagnostic,
     };
     Update {
-        changes: batch.inputs.iter().filter_map(Input::change).cloned().collect(),
+        changes: first_release_changes(&batch.inputs).collect(),
         problems: batch.problems.map(|problems| problems.into_iter().map(problem).collect()),
         origins: batch.origins.into_iter().filter_map(|(id, origin)| Some((ObjectId::of(&id)?, origin))).collect(),
     }

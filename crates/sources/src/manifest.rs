@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::{fmt, io};
 
-use loadline_model::{Change, Diagnostic, Input, ObjectRef, Service};
+use loadline_model::{Change, Diagnostic, Input, ObjectRef, Owner, Service};
 use loadline_objects as objects;
 pub use loadline_objects::manifest::{Gate, Origin, Rewrite, read_text};
 use serde::{Deserialize, Serialize};
@@ -97,12 +97,23 @@ impl Manifest {
 
     fn of(manifest: objects::manifest::Manifest) -> Self {
         let object = |objects::manifest::Object { id, origin, wants_balancer, content, outline, .. }| {
-            let content = content.map(|inputs| inputs.iter().find_map(Input::change).cloned()).transpose()?;
+            let content = content.map(|inputs| first_release_changes(&inputs).next()).transpose()?;
+            // The first release passed over a Namespace that has only labels.
+            if matches!(content, Ok(Change::Tenancy(_, None))) {
+                return None;
+            }
             Some(Object { id: ObjectId::of(&id)?, origin, wants_balancer, content, outline })
         };
         let objects = manifest.objects.into_iter().filter_map(object).collect();
         Self { objects, faults: manifest.faults, gates: manifest.gates }
     }
+}
+
+/// Leaves out a Gateway's balancer, which means nothing without the inputs that a [`Change`] can't hold.
+pub(crate) fn first_release_changes(inputs: &[Input]) -> impl Iterator<Item = Change> {
+    let is_gateway =
+        |change: &Change| matches!(change, Change::Service(name, _) if matches!(Owner::of(name), Owner::Gateway(_)));
+    inputs.iter().filter_map(Input::change).filter(move |change| !is_gateway(change)).cloned()
 }
 
 /// Changes Services' annotations in a file's text. Returns `None` if the file's form can't be followed.

@@ -1,4 +1,4 @@
-//! Certificates, and rustls' configurations for both sides. No I/O.
+//! Certificates, and rustls' configurations for both sides. The only I/O is to read the machine's CAs, once.
 #![forbid(unsafe_code)]
 
 mod certificate;
@@ -6,6 +6,8 @@ mod chain;
 mod client;
 mod server;
 mod suites;
+#[cfg(test)]
+mod tests;
 mod verifiers;
 
 use std::sync::{Arc, LazyLock};

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use loadline_model::{CertificatePlan, Challenge, ChallengeKind, Ciphers, TlsPlan, TlsVersion};
+use loadline_model::{CertificatePlan, Challenge, ChallengeKind, Ciphers, HostTls, TlsMode, TlsPlan, TlsVersion};
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -9,17 +9,25 @@ use rustls::sign::CertifiedKey;
 
 use crate::certificate::{for_challenge, load};
 use crate::suites::modern;
+use crate::verifiers::LenientVerifier;
 use crate::{ALPN_OF_HTTP, ClientVerifier, PROVIDER};
 
 const ALPN_ACME: &[u8] = b"acme-tls/1";
 
-/// How one listener terminates TLS 1.2 and 1.3.
+/// How one listener or one virtual host terminates TLS 1.2 and 1.3.
 #[derive(Clone, Debug)]
 pub struct Server {
     pub config: Arc<ServerConfig>,
     /// The configuration for the ACME CA's handshakes, while a TLS-ALPN-01 challenge is open.
     challenge_config: Option<Arc<ServerConfig>>,
-    client_ca: Option<Arc<str>>,
+    clients: ClientCheck,
+}
+
+/// What a server asks of its clients' certificates.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct ClientCheck {
+    ca: Option<Arc<str>>,
+    admits_unverified: bool,
 }
 
 impl Server {
@@ -41,23 +49,9 @@ impl Server {
         is_http: bool,
         previous: Option<&Self>,
     ) -> Result<Self, rustls::Error> {
-        let stated = plan.alpn.iter().map(String::as_bytes).collect();
-        let alpn: Vec<&[u8]> = if is_http { ALPN_OF_HTTP.into() } else { stated };
-        let key = |plan: &CertificatePlan| {
-            plan.certificate
-                .as_ref()
-                .and_then(|certificate| load(&certificate.chain, &certificate.key.0).ok())
-                .map(Arc::new)
-        };
-        let mut config = configure(plan, Names::of(certificates, certificates.iter().map(key).collect()), &alpn)?;
-        // A resumed session is not checked again, so it must not outlast the CA that admitted it.
-        match previous.filter(|previous| previous.client_ca == plan.client_ca) {
-            Some(previous) => {
-                (config.ticketer, config.session_storage) =
-                    (Arc::clone(&previous.config.ticketer), Arc::clone(&previous.config.session_storage));
-            }
-            None => config.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()?,
-        }
+        let clients = ClientCheck { ca: plan.client_ca.clone(), admits_unverified: false };
+        let names = Names::of(certificates, certificates.iter().map(key_of).collect());
+        let config = configure(&plan.ciphers, &clients, names, &protocols(plan, is_http))?;
         let open = challenges.iter().filter(|challenge| challenge.kind == ChallengeKind::TlsAlpn01);
         let answer = |challenge: &Challenge| {
             (
@@ -66,13 +60,36 @@ impl Server {
             )
         };
         let answers = Names { named: open.map(answer).collect(), default: Vec::new() };
-        let challenge_config =
-            (!answers.named.is_empty()).then(|| configure(&TlsPlan::default(), answers, &[ALPN_ACME])).transpose()?;
-        Ok(Self {
-            config: Arc::new(config),
-            challenge_config: challenge_config.map(Arc::new),
-            client_ca: plan.client_ca.clone(),
-        })
+        let challenge_config = (!answers.named.is_empty())
+            .then(|| configure(&Ciphers::default(), &ClientCheck::default(), answers, &[ALPN_ACME]))
+            .transpose()?;
+        Ok(Self { challenge_config: challenge_config.map(Arc::new), ..Self::resuming(config, clients, previous)? })
+    }
+
+    /// Builds the server of one virtual host, with the versions and suites of its listener's `plan`.
+    /// It can resume the TLS sessions of `previous`, unless that checked its clients in another way.
+    pub fn for_host(plan: &TlsPlan, host: &HostTls, previous: Option<&Self>) -> Result<Self, rustls::Error> {
+        let clients = ClientCheck { ca: host.client_ca.clone(), admits_unverified: host.admits_unverified };
+        let usable = host.certificates.iter().filter_map(|plan| Some((plan.clone(), Some(key_of(plan)?))));
+        let (certificates, keys): (Vec<_>, Vec<_>) = usable.unzip();
+        let alpn = protocols(plan, host.mode == TlsMode::Https);
+        Self::resuming(configure(&plan.ciphers, &clients, Names::of(&certificates, keys), &alpn)?, clients, previous)
+    }
+
+    /// A resumed session is not checked again, so it must not outlast the check that admitted it.
+    fn resuming(
+        mut config: ServerConfig,
+        clients: ClientCheck,
+        previous: Option<&Self>,
+    ) -> Result<Self, rustls::Error> {
+        match previous.filter(|previous| previous.clients == clients) {
+            Some(previous) => {
+                (config.ticketer, config.session_storage) =
+                    (Arc::clone(&previous.config.ticketer), Arc::clone(&previous.config.session_storage));
+            }
+            None => config.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()?,
+        }
+        Ok(Self { config: Arc::new(config), challenge_config: None, clients })
     }
 
     pub fn has_challenge(&self) -> bool {
@@ -85,8 +102,21 @@ impl Server {
     }
 }
 
-fn configure(plan: &TlsPlan, names: Names<Arc<CertifiedKey>>, alpn: &[&[u8]]) -> Result<ServerConfig, rustls::Error> {
-    let Ciphers { oldest, newest, suites } = &plan.ciphers;
+fn key_of(plan: &CertificatePlan) -> Option<Arc<CertifiedKey>> {
+    let certificate = plan.certificate.as_ref()?;
+    load(&certificate.chain, &certificate.key.0).ok().map(Arc::new)
+}
+
+fn protocols(plan: &TlsPlan, is_http: bool) -> Vec<&[u8]> {
+    if is_http { ALPN_OF_HTTP.into() } else { plan.alpn.iter().map(String::as_bytes).collect() }
+}
+
+fn configure(
+    Ciphers { oldest, newest, suites }: &Ciphers,
+    clients: &ClientCheck,
+    names: Names<Arc<CertifiedKey>>,
+    alpn: &[&[u8]],
+) -> Result<ServerConfig, rustls::Error> {
     let mut provider = CryptoProvider::clone(&PROVIDER);
     provider
         .cipher_suites
@@ -99,8 +129,11 @@ fn configure(plan: &TlsPlan, names: Names<Arc<CertifiedKey>>, alpn: &[&[u8]]) ->
         .map(|(_, version)| version)
         .collect();
     let builder = ServerConfig::builder_with_provider(Arc::new(provider)).with_protocol_versions(&versions)?;
-    let builder = match &plan.client_ca {
+    let builder = match &clients.ca {
         None => builder.with_no_client_auth(),
+        Some(pem) if clients.admits_unverified => {
+            builder.with_client_cert_verifier(Arc::new(LenientVerifier::new(pem)))
+        }
         Some(pem) => builder.with_client_cert_verifier(Arc::new(ClientVerifier::new(pem)?)),
     };
     let mut config = builder.with_cert_resolver(Arc::new(names));

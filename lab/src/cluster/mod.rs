@@ -1,5 +1,6 @@
 //! Handles on the cluster that `cluster.sh up --nodes 3 --kubelet` starts.
 
+pub mod api;
 mod faults;
 mod lab;
 mod tenant;
@@ -20,11 +21,20 @@ use crate::wait::until;
 pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
 pub const NAMESPACE: &str = "loadline-system";
 
+pub fn project() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
 pub fn script() -> Command {
-    let project = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let mut command = Command::new(project.join("lab/cluster.sh"));
-    command.current_dir(project);
+    let mut command = Command::new(project().join("lab/cluster.sh"));
+    command.current_dir(project());
     command
+}
+
+/// The path that `lab/conformance` prints for `crds` or `h2spec`. Go may need the network, which no lab host has.
+pub fn conformance_path(what: &str) -> String {
+    let printed = output(Command::new(project().join("lab/conformance")).arg(what), "");
+    printed.unwrap_or_else(|said| panic!("{said}")).trim().into()
 }
 
 pub fn command_on(host: &str) -> Command {

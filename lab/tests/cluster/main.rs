@@ -5,6 +5,7 @@ mod control;
 mod direct;
 mod failover;
 mod fleet;
+mod gateway;
 mod http;
 mod install;
 mod ledger;

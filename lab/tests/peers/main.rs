@@ -5,6 +5,7 @@
 mod balancers;
 mod case;
 mod clients;
+mod h2spec;
 mod members;
 mod requests;
 mod responses;

@@ -15,10 +15,10 @@ const MAX_PORTS: usize = 1024;
 const MAX_CERTIFICATES: usize = 28_000;
 
 pub(super) fn listeners(name: &ObjectRef, service: &Service, settings: &mut Settings<'_>) -> Option<Vec<Listener>> {
-    if !(usize::from(service.shared.is_none() && service.listed.as_ref().is_none_or(|listed| listed.hostname.is_none()))
-        ..=MAX_PORTS)
-        .contains(&service.ports.len())
-    {
+    let may_have_none = settings.is_for_a_gateway
+        || service.shared.is_some()
+        || service.listed.as_ref().is_some_and(|listed| listed.hostname.is_some());
+    if !(usize::from(!may_have_none)..=MAX_PORTS).contains(&service.ports.len()) {
         let message = format!("spec.ports has {} ports, but must have 1 to {MAX_PORTS}", service.ports.len());
         settings.report(Diagnostic::error("invalid_ports", "spec.ports", message));
         return None;
@@ -120,7 +120,8 @@ pub(super) fn listener(
     listener.certificates = tls::certificates(name, port.port, settings)?;
 
     let mode = settings.get(Setting::Mode, number)?;
-    if listener.terminates_tls() {
+    // A Gateway's certificates are in its listeners, and not in keys.
+    if listener.terminates_tls() || settings.is_for_a_gateway {
         listener.tls = tls::wish(mode, port.port, settings);
     }
     let stated_idle = settings.stated(Setting::IdleTimeout, number).map(|stated| stated.value);

@@ -36,7 +36,7 @@ pub(crate) fn intent(
     let placement = placement::placement(service, settings);
     let access = access::access(service, settings);
     let mut listeners = listener::listeners(name, service, settings)?;
-    routing::add_rules(&mut listeners, previous, settings);
+    let rule_conditions = routing::add_rules(&mut listeners, previous, settings);
     let (plan, split) = (settings.stated(Setting::Plan, None), routing::split(settings));
     sharing::assign_groups(&mut listeners, service, sharing.as_ref(), settings);
     let dns_name = settings.stated::<String>(Setting::DnsName, None);
@@ -68,6 +68,7 @@ pub(crate) fn intent(
         split,
     };
     let mut intent = kubelb::complete(intent, name, service, settings)?;
+    rule_conditions.iter().for_each(|(port, conditions)| intent.set_rule_conditions(*port, conditions));
     filters::add_filters(&mut intent, settings);
     Some(intent)
 }

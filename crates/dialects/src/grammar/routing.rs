@@ -1,6 +1,6 @@
 //! The JSON of rules and splits.
 
-use loadline_model::{Child, Matcher, quoted, shortened};
+use loadline_model::{Child, Matcher, RuleConditions, quoted, shortened};
 use serde::Deserialize;
 
 use super::{domain, is_path, name};
@@ -8,11 +8,14 @@ use super::{domain, is_path, name};
 const MAX_RULES: usize = 2000;
 const MAX_CHILDREN: usize = 64;
 const MAX_WEIGHT: u32 = 1000;
+const HOST_NAME: &str = "a host name, which may start with *.";
+const PLAIN_SEGMENTS: &str = "a path with no semicolon, backslash or %2F, and no segment that is empty, . or ..";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct WrittenRule {
     pub port: u16,
     pub matcher: Matcher,
+    pub conditions: Option<RuleConditions>,
     pub acme_domain: Option<String>,
     pub certificate_id: Option<String>,
     pub split: Vec<Child>,
@@ -24,6 +27,7 @@ struct RuleJson {
     port: u16,
     r#match: String,
     value: String,
+    host: Option<String>,
     ssl_domain: Option<String>,
     certificate_id: Option<String>,
     backends: Option<Vec<ChildJson>>,
@@ -58,6 +62,8 @@ pub(super) enum RuleError {
     TwoCertificates,
     #[error("only a rule that matches sni may have ssl_domain or certificate_id")]
     CertificateWithoutSni,
+    #[error("only a rule that matches path or segments may have the field host")]
+    HostWithoutPath,
     #[error(transparent)]
     Split(#[from] SplitError),
 }
@@ -88,19 +94,22 @@ pub(super) fn split(text: &str) -> Result<Vec<Child>, RoutingError> {
 
 fn rule(json: RuleJson) -> Result<WrittenRule, RuleError> {
     let bad = |field, value: &str, rule| RuleError::BadField { field, value: value.into(), rule };
-    let host_name = || {
-        let (star, rest) = json.value.strip_prefix("*.").map_or(("", json.value.as_str()), |rest| ("*.", rest));
-        domain(rest)
-            .map(|rest| format!("{star}{rest}"))
-            .ok_or_else(|| bad("value", &json.value, "a host name, which may start with *."))
+    let name_in = |field, text: &str| host_name(text).ok_or_else(|| bad(field, text, HOST_NAME));
+    let kind = json.r#match.to_ascii_lowercase();
+    let matcher = match kind.as_str() {
+        "sni" => Matcher::Sni(name_in("value", &json.value)?),
+        "host" => Matcher::Host(name_in("value", &json.value)?),
+        "path" | "segments" if !is_path(&json.value) || json.value.contains('?') => {
+            return Err(bad("value", &json.value, "the start of a URL path, from its /"));
+        }
+        "segments" if !is_plain_segments(&json.value) => return Err(bad("value", &json.value, PLAIN_SEGMENTS)),
+        "path" | "segments" => Matcher::Path(json.value.clone()),
+        _ => return Err(bad("match", &json.r#match, "sni, host or path, or segments in loadline.io/rules")),
     };
-    let matcher = match json.r#match.to_ascii_lowercase().as_str() {
-        "sni" => Matcher::Sni(host_name()?),
-        "host" => Matcher::Host(host_name()?),
-        "path" if is_path(&json.value) && !json.value.contains('?') => Matcher::Path(json.value.clone()),
-        "path" => return Err(bad("value", &json.value, "the start of a URL path, from its /")),
-        _ => return Err(bad("match", &json.r#match, "sni, host or path")),
-    };
+    let host = json.host.as_deref().map(|host| name_in("host", host)).transpose()?;
+    if host.is_some() && !matches!(matcher, Matcher::Path(_)) {
+        return Err(RuleError::HostWithoutPath);
+    }
     let field = |field, text: Option<String>, parse: fn(&str) -> Option<String>, rule| {
         text.filter(|text| !text.is_empty()).map(|text| parse(&text).ok_or_else(|| bad(field, &text, rule))).transpose()
     };
@@ -114,11 +123,23 @@ fn rule(json: RuleJson) -> Result<WrittenRule, RuleError> {
         _ => Ok(WrittenRule {
             port: json.port,
             matcher,
+            conditions: RuleConditions::new(host, kind == "segments"),
             acme_domain,
             certificate_id,
             split: children(json.backends.unwrap_or_default())?,
         }),
     }
+}
+
+fn host_name(text: &str) -> Option<String> {
+    let (star, rest) = text.strip_prefix("*.").map_or(("", text), |rest| ("*.", rest));
+    domain(rest).map(|rest| format!("{star}{rest}"))
+}
+
+/// Whether a path has nothing that its normal form would drop, which would silently widen its rule.
+fn is_plain_segments(path: &str) -> bool {
+    let path = format!("{}/", path.strip_suffix('/').unwrap_or(path)).to_ascii_lowercase().replace("%2e", ".");
+    !["//", "/./", "/../", ";", "\\", "%2f", "%3b", "%5c"].iter().any(|part| path.contains(part))
 }
 
 fn children(written: Vec<ChildJson>) -> Result<Vec<Child>, SplitError> {

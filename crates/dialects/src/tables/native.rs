@@ -422,7 +422,7 @@ const ROWS: &[Row] = &[
         .example("1800")
         .doc("How long the cookie lasts after the last response. Without it, until the browser closes.")
         .scenario(scenarios::COOKIES),
-    Row::new("rules", Rules, Setting::Rules).example(r#"[{"port": 80, "match": "path", "value": "/api", "backends": [{"service": "api", "weight": 1}]}]"#).doc("Routes by SNI, host or path. The first rule that matches wins.").scenario("rules_route_by_host_and_path_in_their_order"),
+    Row::new("rules", Rules, Setting::Rules).example(r#"[{"port": 80, "match": "path", "value": "/api", "backends": [{"service": "api", "weight": 1}]}]"#).doc("Routes by SNI, host, path, or host and path together. The first rule that matches wins.").scenario("rules_route_by_host_and_path_in_their_order"),
     Row::new("split", Split, Setting::Split).example(r#"[{"service": "stable", "weight": 9}, {"service": "canary", "weight": 1}]"#).doc("Shares what no rule takes among Services. The Service's own pods serve only if it lists itself.").scenario("on_tcp_a_split_is_by_connection_and_weight_zero_drains"),
     Row::new("allow-splits-from", ONE_LINE, SPLITS_FROM)
         .example("shop, blog")

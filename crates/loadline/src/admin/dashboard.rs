@@ -1,16 +1,20 @@
 //! The dashboard's pages. They work without their script, which only refreshes them and turns counts into rates.
 
 use askama::Template;
-use loadline_model::{Severity, Verdict};
+use loadline_model::{Diagnostic, Severity, Verdict};
 use loadline_proxy::LATENCY_BOUNDS;
 
-use super::view::{BalancerView, CertificateView, ListenerView, MemberView, RuleView, ShareView, StatusView};
+use super::view::{
+    AttachedView, BalancerView, CertificateView, GatewayListenerView, GatewayView, ListenerView, MemberView, RuleView,
+    ShareView, StatusView,
+};
 
 const ROWS_A_PAGE: usize = 100;
 /// A diagram of more listeners would be unreadable. `status` lists them all.
 const MAX_LISTENERS: usize = 40;
 const MAX_RULES: usize = 30;
 const MAX_MEMBERS: usize = 12;
+const MAX_DIAGNOSTICS: usize = 5;
 const EXPIRY_WARNING_SECONDS: i64 = 14 * 86_400;
 
 #[derive(Template)]
@@ -51,8 +55,9 @@ pub fn list(status: &StatusView, query: &str) -> askama::Result<String> {
     List { status, filter, only_troubled, troubled, matching: rows.len(), rows: shown, page }.render()
 }
 
+/// Renders the first balancer. A Gateway of the same name has its page under its alias.
 pub fn balancer(status: &StatusView) -> askama::Result<String> {
-    status.balancers.iter().map(|balancer| Detail { status, balancer }.render()).collect()
+    status.balancers.iter().take(1).map(|balancer| Detail { status, balancer }.render()).collect()
 }
 
 impl List<'_> {
@@ -119,13 +124,17 @@ impl BalancerView {
             () if certificates().any(|class| class == "bad") => ("bad", "no valid certificate"),
             () if serving().any(|listener| listener.members_up < listener.members_total) => ("warn", "members down"),
             () if certificates().any(|class| class == "warn") => ("warn", "certificate expires"),
+            () if self.gateway.as_ref().is_some_and(GatewayView::has_faults) => {
+                ("warn", "listeners or routes at fault")
+            }
             () if self.verdict == Verdict::Warn => ("warn", "warnings"),
             () => ("good", "serving"),
         }
     }
 
     fn searchable(&self) -> String {
-        let names = self.display_name.iter().chain(&self.hostname).chain([&self.dialect, &self.project]).cloned();
+        let names = self.display_name.iter().chain(&self.hostname).chain([&self.dialect, &self.project]);
+        let names = names.chain(Some(&self.kind).filter(|kind| *kind == "Gateway")).cloned();
         let tags = self.tags.iter().map(|(key, value)| format!("{key}={value}"));
         let identity = [format!("{}/{}", self.namespace, self.name), self.address_list(), self.port_list()];
         identity.into_iter().chain(names).chain(tags).collect::<Vec<_>>().join(" ").to_lowercase()
@@ -145,12 +154,13 @@ impl ListenerView {
         Traffic::of([self])
     }
 
-    /// The rules to show, and how many are left out. If there are too many, rules with no member up come first.
+    /// The rules to show, and how many are left out. If there are too many, rules that fail come first.
     fn shown_rules(&self) -> (Vec<&RuleView>, usize) {
         let mut rules: Vec<&RuleView> = self.rules.iter().filter(|_| self.redirect_port.is_none()).collect();
         if rules.len() > MAX_RULES {
-            rules.sort_by_key(|rule| {
-                rule.shares.iter().flat_map(|share| self.members_of(share)).any(|member| member.state == "up")
+            rules.sort_by_cached_key(|rule| match rule.owner {
+                Some(_) => self.route_faults(rule).is_empty(),
+                None => rule.shares.iter().flat_map(|share| self.members_of(share)).any(|member| member.state == "up"),
             });
         }
         first_of(rules, MAX_RULES)
@@ -167,10 +177,36 @@ impl ListenerView {
     }
 }
 
-impl RuleView {
-    fn percent(&self, share: &ShareView) -> String {
-        let all: u32 = self.shares.iter().map(|share| share.weight).sum();
-        format!("{}", (f64::from(share.weight) * 1000.0 / f64::from(all.max(1))).round() / 10.0)
+impl GatewayView {
+    fn has_faults(&self) -> bool {
+        self.listeners.iter().any(|listener| !listener.faults().is_empty())
+            || self.attached.iter().any(|object| object.class() == "bad")
+    }
+
+    fn shown_listeners(&self) -> (Vec<&GatewayListenerView>, usize) {
+        let mut listeners: Vec<_> = self.listeners.iter().collect();
+        listeners.sort_by_cached_key(|listener| listener.faults().is_empty());
+        first_of(listeners, ROWS_A_PAGE)
+    }
+
+    fn shown_attached(&self) -> (Vec<&AttachedView>, usize) {
+        let mut objects: Vec<_> = self.attached.iter().collect();
+        objects.sort_by_key(|object| ["bad", "warn"].map(|class| object.class() != class));
+        first_of(objects, ROWS_A_PAGE)
+    }
+}
+
+impl AttachedView {
+    fn class(&self) -> &'static str {
+        match (self.accepted, self.verdict) {
+            (false, _) | (_, Verdict::Reject) => "bad",
+            (true, Verdict::Warn) => "warn",
+            (true, Verdict::Accept) => "good",
+        }
+    }
+
+    fn shown_diagnostics(&self) -> (Vec<&Diagnostic>, usize) {
+        first_of(self.diagnostics.iter().collect(), MAX_DIAGNOSTICS)
     }
 }
 

@@ -96,7 +96,7 @@ fn machine(all: &mut Families, status: &StatusView) {
 }
 
 fn balancer(all: &mut Families, balancer: &BalancerView, machine: &String) {
-    let labels = &Labels::default().with("namespace", &balancer.namespace).with("name", &balancer.name);
+    let labels = &Labels::default().with("namespace", &balancer.namespace).with("name", balancer.unique_name());
     all.add("balancer_ready", "Whether every address of the balancer is served", labels, u8::from(balancer.ready));
     let is_rejected = u8::from(balancer.verdict == Verdict::Reject);
     all.add("balancer_rejected", "Whether the Service's present form is rejected", labels, is_rejected);

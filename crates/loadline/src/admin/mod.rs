@@ -2,6 +2,7 @@
 
 pub mod control_socket;
 mod dashboard;
+mod gateway_words;
 mod metrics;
 pub mod token;
 pub mod view;
@@ -11,7 +12,7 @@ use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
@@ -27,17 +28,23 @@ use view::StatusView;
 
 use crate::cli::RunArgs;
 use crate::run::handover::InheritedSockets;
+use crate::trace::view::TraceView;
+use crate::trace::{Query, TracedRequest};
 
 pub const STATUS_PATH: &str = "/api/v1/status";
+pub const TRACE_PATH: &str = "/api/v1/trace";
 const MAX_QUESTIONS: usize = 64;
+/// The limit on the body of a trace's query, in bytes.
+const MAX_QUERY: usize = 64 * 1024;
+const JSON: &str = "application/json";
 const PLAIN: &str = "text/plain; charset=utf-8";
 const HTML: &str = "text/html; charset=utf-8";
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; \
                       form-action 'self'; frame-ancestors 'none'";
 
-pub struct Question {
-    pub about: Subject,
-    pub answer: oneshot::Sender<StatusView>,
+pub enum Question {
+    Status(Subject, oneshot::Sender<StatusView>),
+    Trace(Box<TracedRequest>, oneshot::Sender<TraceView>),
 }
 
 pub enum Subject {
@@ -90,8 +97,12 @@ async fn respond(
     is_trusted: bool,
     questions: mpsc::Sender<Question>,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (status, content_type, body) = match content(&request, is_trusted, &questions).await {
-        Ok((content_type, body)) => (StatusCode::OK, content_type, body),
+    let answer = match request.uri().path() {
+        TRACE_PATH => trace(request, is_trusted, &questions).await,
+        _ => content(&request, is_trusted, &questions).await.map(|(kind, body)| (StatusCode::OK, kind, body)),
+    };
+    let (status, content_type, body) = match answer {
+        Ok(answer) => answer,
         Err(status @ StatusCode::UNAUTHORIZED) => {
             (status, PLAIN, format!("{status}: beyond loopback this needs the token of --admin-token-file\n"))
         }
@@ -121,7 +132,7 @@ async fn content(
     }
     let broken = StatusCode::INTERNAL_SERVER_ERROR;
     let page = |page: askama::Result<String>| Ok((HTML, page.map_err(|_| broken)?));
-    let json = |status: StatusView| Ok(("application/json", serde_json::to_string(&status).map_err(|_| broken)?));
+    let json = |status: StatusView| Ok((JSON, serde_json::to_string(&status).map_err(|_| broken)?));
     let one = |namespace: &str, name: &str| {
         let [namespace, name] = [namespace, name].map(|part| percent_decode_str(part).decode_utf8_lossy());
         ask(questions, Subject::One(ObjectRef::new(namespace, name)))
@@ -147,10 +158,34 @@ async fn content(
     }
 }
 
+/// A trace changes nothing. It is a POST so that the traced headers, which may be secrets, are in no URL.
+async fn trace(
+    request: Request<Incoming>,
+    is_trusted: bool,
+    questions: &mpsc::Sender<Question>,
+) -> Result<(StatusCode, &'static str, String), StatusCode> {
+    if !is_trusted {
+        return Err(StatusCode::UNAUTHORIZED);
+    }
+    if request.method() != Method::POST {
+        return Err(StatusCode::METHOD_NOT_ALLOWED);
+    }
+    let body = Limited::new(request.into_body(), MAX_QUERY).collect().await;
+    let body = body.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?.to_bytes();
+    let traced = match Query::from_json(&body).and_then(|query| query.read()) {
+        Ok(traced) => traced,
+        Err(fault) => return Ok((StatusCode::BAD_REQUEST, PLAIN, format!("{fault}\n"))),
+    };
+    let (answer, answered) = oneshot::channel();
+    let _ = questions.send(Question::Trace(Box::new(traced), answer)).await;
+    let view = answered.await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    Ok((StatusCode::OK, JSON, serde_json::to_string(&view).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?))
+}
+
 async fn ask(questions: &mpsc::Sender<Question>, about: Subject) -> Result<StatusView, StatusCode> {
     let needs_one = matches!(about, Subject::One(_));
     let (answer, answered) = oneshot::channel();
-    let _ = questions.send(Question { about, answer }).await;
+    let _ = questions.send(Question::Status(about, answer)).await;
     let status: StatusView = answered.await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
     if needs_one && status.balancers.is_empty() { Err(StatusCode::NOT_FOUND) } else { Ok(status) }
 }

@@ -25,6 +25,11 @@ fn joined(items: impl Iterator<Item = String>) -> String {
 }
 
 impl BalancerView {
+    /// The name that no other balancer of the namespace has.
+    pub fn unique_name(&self) -> &str {
+        self.alias.as_ref().unwrap_or(&self.name)
+    }
+
     pub fn address_list(&self) -> String {
         joined(self.addresses.iter().map(IpAddr::to_string))
     }
@@ -80,13 +85,18 @@ impl ListenerView {
     /// Why clients fail now, as far as the balancer can tell.
     pub fn faults(&self) -> Vec<String> {
         let outcome = if self.mode.starts_with("http") { "gets 503" } else { "is refused" };
-        let is_usable =
-            |member: &MemberView| member.weight > 0 && !["down", "draining"].contains(&member.state.as_str());
+        if self.rules.iter().any(|rule| rule.owner.is_some()) {
+            let mut faults: Vec<String> = self.rules.iter().flat_map(|rule| self.route_faults(rule)).collect();
+            // A rule is listed once for each of its hostnames and matches.
+            faults.sort();
+            faults.dedup();
+            return faults;
+        }
         let fault = |rule: &RuleView| {
             let members: Vec<_> =
                 rule.shares.iter().filter(|share| share.weight > 0).flat_map(|share| self.members_of(share)).collect();
             let why = match members.len() {
-                _ if members.iter().any(|member| is_usable(member)) => return None,
+                _ if members.iter().any(|member| member.is_usable()) => return None,
                 0 => "it has no member".into(),
                 1 => "its one member is down, draining or of weight 0".into(),
                 count => format!("all its {count} members are down, draining or of weight 0"),
@@ -165,6 +175,10 @@ impl CertificateView {
 }
 
 impl MemberView {
+    pub fn is_usable(&self) -> bool {
+        self.weight > 0 && !["down", "draining"].contains(&self.state.as_str())
+    }
+
     pub fn probe_in_words(&self) -> String {
         let words = |probe: &ProbeView| {
             format!("{} {} s ago: {}", if probe.passed { "passed" } else { "failed" }, probe.seconds_ago, probe.detail)

@@ -14,6 +14,7 @@ use crate::commands::convert::ConvertArgs;
 use crate::commands::doctor::DoctorArgs;
 use crate::commands::manual::CompletionsArgs;
 use crate::commands::tenant::TenantArgs;
+use crate::commands::trace::TraceArgs;
 
 pub const DEFAULT_ADMIN: &str = "127.0.0.1:9810";
 pub const DEFAULT_PEER_PORT: u16 = 9811;
@@ -44,6 +45,8 @@ pub enum Command {
     Doctor(DoctorArgs),
     /// List the balancers of a running instance, or explain one
     Status(StatusArgs),
+    /// Say which route a request would take, and send nothing; exit 1 if none takes it
+    Trace(Box<TraceArgs>),
     /// Exit 0 once the instance with this ID has the admin port; for a pod's startup probe
     #[command(hide = true)]
     Started(StartedArgs),
@@ -95,7 +98,7 @@ pub struct CheckArgs {
 
 #[derive(Debug, Args)]
 pub struct StatusArgs {
-    /// One balancer's Service
+    /// One balancer's Service or Gateway
     #[arg(value_name = "NAMESPACE/NAME")]
     pub service: Option<String>,
     /// Only balancers with this tag; may be repeated
@@ -107,6 +110,18 @@ pub struct StatusArgs {
     /// Only those that their keys call so
     #[arg(long)]
     pub name: Option<String>,
+    #[command(flatten)]
+    pub instance: InstanceArgs,
+    /// With --kube, where Loadline is installed
+    #[arg(long, env = "LOADLINE_NAMESPACE", default_value = DEFAULT_NAMESPACE)]
+    pub namespace: String,
+    #[arg(long, short, default_value = "text")]
+    pub output: Format,
+}
+
+/// How to reach a running instance.
+#[derive(Debug, Args)]
+pub struct InstanceArgs {
     /// The instance's admin port
     #[arg(long, env = "LOADLINE_ADMIN", value_name = "HOST:PORT", default_value = DEFAULT_ADMIN)]
     pub admin: String,
@@ -118,14 +133,9 @@ pub struct StatusArgs {
     /// With --kube, another context than the current one
     #[arg(long, value_name = "NAME", requires = "kube")]
     pub context: Option<String>,
-    /// With --kube, where Loadline is installed
-    #[arg(long, env = "LOADLINE_NAMESPACE", default_value = DEFAULT_NAMESPACE)]
-    pub namespace: String,
-    /// With --kube, the node to ask [default: the balancer's holder]
+    /// With --kube, the node to ask [default: any; `status` prefers the balancer's holder]
     #[arg(long, value_name = "NAME", requires = "kube")]
     pub node: Option<String>,
-    #[arg(long, short, default_value = "text")]
-    pub output: Format,
 }
 
 #[derive(Debug, Args)]

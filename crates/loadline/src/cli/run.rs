@@ -56,6 +56,12 @@ pub struct RunArgs {
     /// Leave the class of this dialect to another controller; may be repeated
     #[arg(long, env = "LOADLINE_DISABLE_DIALECT", value_name = "NAME", value_delimiter = ',', value_parser = dialect)]
     pub disable_dialect: Vec<&'static loadline_dialects::Dialect>,
+    /// On a cluster, watch and serve no object of Gateway API
+    #[arg(long, env = "LOADLINE_DISABLE_GATEWAY_API", value_parser = BoolishValueParser::new())]
+    pub disable_gateway_api: bool,
+    /// On a cluster, create the GatewayClass loadline for this Helm release once Gateway API is installed
+    #[arg(long, env = "LOADLINE_CREATE_GATEWAY_CLASS", value_name = "RELEASE")]
+    pub create_gateway_class: Option<String>,
     /// Also use nodes labelled node.kubernetes.io/exclude-from-external-load-balancers
     #[arg(long, env = "LOADLINE_IGNORE_EXCLUDE_LABEL", value_parser = BoolishValueParser::new())]
     pub ignore_exclude_label: bool,

@@ -80,7 +80,8 @@ fn write_inventory(path: &Path, inventory: &[Converted]) -> Result<()> {
 
 fn convert(manifest: &Manifest, text: &str, options: &Options, diagnostics: &mut Vec<Diagnostic>) -> Option<String> {
     let (mut rewrites, mut first) = (BTreeMap::new(), None);
-    for object in manifest.objects.iter().filter(|object| object.wants_balancer) {
+    // Gateway API's objects have no provider's keys to convert.
+    for object in manifest.objects.iter().filter(|object| object.wants_balancer && object.id.resource().is_none()) {
         let found = match (&object.content, object.service()) {
             (Err(errors), _) => {
                 diagnostics.extend(errors.iter().cloned());

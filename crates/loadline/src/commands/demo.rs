@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fs::Permissions;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
@@ -86,19 +86,10 @@ async fn backend(name: &'static str) -> Result<u16> {
     Ok(port)
 }
 
-/// Prints what to try, once the balancer is ready.
+/// Prints what to try, once both balancers are ready.
 async fn print_instructions(args: &DemoArgs, file: &Path, trusted: &Path) -> Result<()> {
-    let address = loop {
-        tokio::time::sleep(Duration::from_millis(20)).await;
-        let status = Admin::at(&args.admin, None).status(Some("demo/web")).await.ok();
-        let Some(balancer) = status.and_then(|mut status| status.balancers.pop()) else { continue };
-        if let Some(why) = balancer.listeners.iter().find_map(|listener| listener.error.as_ref()) {
-            bail!("{why}; choose another port with --port or --https-port");
-        }
-        if let Some(address) = balancer.addresses.first().filter(|_| balancer.ready) {
-            break *address;
-        }
-    };
+    let address = ready_address(&args.admin, "demo/web").await?;
+    let gateway = ready_address(&args.admin, "demo/edge").await?;
     let admin_flag = if args.admin == DEFAULT_ADMIN { String::new() } else { format!(" --admin {}", args.admin) };
     let program = std::env::args().next().unwrap_or_else(|| "loadline".into());
     let (port, https_port, file, trusted, admin) =
@@ -110,6 +101,26 @@ async fn print_instructions(args: &DemoArgs, file: &Path, trusted: &Path) -> Res
          Edit it    {file}\n  \
          Ask it     {program} status demo/web{admin_flag}\n  \
          Dashboard  http://{admin}/\n\n\
+         A Gateway has them too. Its route sends /green and the header x-canary to green, and the rest to blue.\n\n  \
+         By path    curl http://{gateway}:{port}/green\n  \
+         By header  curl -H 'x-canary: yes' http://{gateway}:{port}/\n  \
+         Trace it   {program} trace http://{gateway}:{port}/green{admin_flag}\n  \
+         Ask it     {program} status demo/edge{admin_flag}\n\n\
          Ctrl-C stops it, and removes the folder.\n"
     ))?)
+}
+
+/// Waits until a balancer is served, and returns its address.
+async fn ready_address(admin: &str, name: &str) -> Result<IpAddr> {
+    loop {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        let status = Admin::at(admin, None).status(Some(name)).await.ok();
+        let Some(balancer) = status.and_then(|mut status| status.balancers.pop()) else { continue };
+        if let Some(why) = balancer.listeners.iter().find_map(|listener| listener.error.as_ref()) {
+            bail!("{why}; choose another port with --port or --https-port");
+        }
+        if let Some(address) = balancer.addresses.first().filter(|_| balancer.ready) {
+            return Ok(*address);
+        }
+    }
 }

@@ -12,3 +12,4 @@ pub mod manual;
 pub mod release;
 pub mod status;
 pub mod tenant;
+pub mod trace;

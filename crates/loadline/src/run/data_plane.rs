@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use loadline_announce::{Announcer, Listening, Offer};
-use loadline_members::{Candidate, Group, Limiter, Prober};
+use loadline_members::{Group, Limiter, Prober};
 use loadline_model::{BalancerId, BalancerSpec, BgpPlans, ListenerKey, ListenerPlan, SpecChanges};
 use loadline_proxy::{FrozenRelay, Listener, Proxy};
 
 use super::budgets::Budgets;
+use super::candidates::candidates;
 use super::kernel_path::KernelPath;
 use crate::cli::RunArgs;
 
@@ -291,11 +292,6 @@ impl Running {
             (plan.assigned.ip, Some(Offer { plan: plan.clone(), listening }))
         })
     }
-}
-
-/// A listener on the kernel path has one group.
-fn candidates(listener: &Listener) -> Vec<Candidate> {
-    listener.config().router.groups.iter().flat_map(Group::candidates).collect()
 }
 
 fn addresses(spec: &BalancerSpec) -> impl Iterator<Item = IpAddr> {

@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use loadline_fastpath::{Counts, MemberCounts};
 use loadline_members::{Group, Health, Member, Moment};
-use loadline_model::{Allow, Backend, CertificatePlan, ListenerPlan, MemberTier, NO_DEFAULT};
+use loadline_model::{Allow, CertificatePlan, ListenerPlan, MemberTier, NO_DEFAULT};
 use loadline_proxy::{FrontEndKind, Router};
 
 use super::data_plane::Bound;
-use crate::admin::view::{CertificateView, ListenerView, MemberView, ProbeView, RuleView, ShareView};
+use super::rule_view::{in_words, rules};
+use crate::admin::view::{CertificateView, ListenerView, MemberView, ProbeView};
+use crate::route_words;
 
 /// The view of one listener. Its counts are the sums over the kernel path and the proxy.
 pub(super) fn listener(
@@ -24,9 +26,9 @@ pub(super) fn listener(
     let slots = || groups.iter().flat_map(Group::slots);
     let of_groups: Vec<Vec<MemberView>> =
         groups.iter().filter(|_| in_detail).map(|group| members(group).collect()).collect();
-    let ends =
+    let ends: Vec<[usize; 2]> =
         of_groups.iter().scan(0, |end, members| Some([std::mem::replace(end, *end + members.len()), *end])).collect();
-    let rules = if in_detail { rules(&config.router, plan, ends) } else { Vec::new() };
+    let rules = if in_detail { rules(plan, config.router.table(), &ends) } else { Vec::new() };
     let requests = |front_end: &FrontEndKind| (front_end.name().into(), bound.listener.requests_by(*front_end));
     ListenerView {
         address: key.address.ip(),
@@ -34,12 +36,7 @@ pub(super) fn listener(
         protocol: key.protocol,
         guest: None,
         error: bound.error.clone(),
-        mode: match (config.http.is_some(), config.certificates.is_empty()) {
-            (true, true) => "http".into(),
-            (true, false) => "https".into(),
-            (false, false) => "tls".into(),
-            (false, true) => key.protocol.to_string().to_lowercase(),
-        },
+        mode: route_words::mode(plan, config.router.table()),
         range: config.range.as_ref().map(|range| [*range.start(), *range.end()]),
         path: path.into(),
         path_reason,
@@ -88,40 +85,14 @@ fn name_guests(mut members: Vec<MemberView>, plan: &ListenerPlan) -> Vec<MemberV
 
 /// The first group of the last route that has one. That route takes what no other does.
 fn default_group(router: &Router) -> Option<&Group> {
-    let backend = router.table().routes().filter_map(|(_, route)| route.backends.first()).last()?;
-    router.groups.get(backend.group)
+    let mut routes = router.table().hosts.iter().flat_map(|host| &host.routes).rev();
+    router.groups.get(routes.find_map(|route| route.backends.iter().find_map(|backend| backend.group))?)
 }
 
 fn certificate(plan: &CertificatePlan) -> CertificateView {
     let (names, not_after) =
         plan.certificate.as_ref().map(|certificate| (certificate.names.clone(), certificate.not_after)).unzip();
     CertificateView { source: plan.source.clone(), names: names.unwrap_or_default(), not_after }
-}
-
-/// Describes each rule in a sentence. The result is empty for a listener with one route to one group.
-fn in_words(rules: &[RuleView]) -> Vec<String> {
-    let sentence = |rule: &RuleView| {
-        let shares: Vec<_> = rule.shares.iter().map(|share| format!("{} ({})", share.service, share.weight)).collect();
-        let shares = if shares.is_empty() { "nobody".into() } else { shares.join(", ") };
-        format!("{} goes to {shares}", rule.matcher.as_deref().unwrap_or("the rest"))
-    };
-    let is_simple = matches!(rules, [only] if only.shares.len() == 1);
-    rules.iter().filter(|_| !is_simple).map(sentence).collect()
-}
-
-/// The listener's rules. `ends` holds each group's range within the list of all members.
-fn rules(router: &Router, plan: &ListenerPlan, ends: Vec<[usize; 2]>) -> Vec<RuleView> {
-    let share = |&Backend { group, weight, .. }: &Backend| {
-        Some(ShareView { service: router.groups.get(group)?.service.to_string(), weight, members: *ends.get(group)? })
-    };
-    // The table may end in a route that no rule asked for, which only answers that nothing matched.
-    let routes = router.table().routes().take(plan.routes.len());
-    routes
-        .map(|(host, route)| RuleView {
-            matcher: host.describe(route),
-            shares: route.backends.iter().filter_map(share).collect(),
-        })
-        .collect()
 }
 
 fn with_kernel(groups: &[Group], of_groups: Vec<Vec<MemberView>>, kernel: &Counts) -> Vec<MemberView> {

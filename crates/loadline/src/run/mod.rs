@@ -2,21 +2,26 @@
 
 mod addresses;
 mod budgets;
+mod candidates;
 mod data_plane;
 mod faults;
 mod gates;
+mod gateway_view;
 pub mod handover;
 mod kernel_path;
 mod listener_view;
+mod names;
 mod node;
 mod node_loop;
 mod peers;
 mod report;
 mod resolver;
+mod rule_view;
 mod signals;
 mod source;
 mod stop;
 pub mod stored_plan;
+mod traces;
 
 use std::process::ExitCode;
 

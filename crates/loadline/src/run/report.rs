@@ -12,70 +12,66 @@ use loadline_planner::Judgement;
 
 use super::data_plane::Running;
 use super::faults::Faults;
+use super::gateway_view::gateway;
 use super::listener_view::listener;
+use super::names::Names;
 use super::node::Node;
 use super::source::SourceState;
 use crate::admin::view::{
-    AddressView, BalancerView, BgpPeerView, DirectFaultView, KernelView, ListenerView, ReservationView, SettingView,
-    StatusView,
+    AddressView, BalancerView, BgpPeerView, DirectFaultView, GatewayView, KernelView, ListenerView, ReservationView,
+    SettingView, StatusView,
 };
 use crate::admin::{Question, Subject};
 
 impl Node {
     pub fn answer(&mut self, question: Question, source: &SourceState) {
-        let owners = self.owners(&question.about, source);
-        // Give no verdict while the inputs are incomplete, since it could be wrong.
-        let verdict = |name: ObjectRef| {
-            let owner = Owner::of(&name);
-            (self.is_plan_complete.then(|| self.planner.verdict(&owner).cloned()).flatten(), owner)
-        };
-        let verdicts: Vec<_> = owners.into_iter().map(verdict).collect();
-        let in_detail = matches!(question.about, Subject::One(_));
-        let report = Report { node: self, source, faults: Faults::of(&self.name, &self.data_plane), in_detail };
-        let _ = question.answer.send(StatusView {
-            balancers: verdicts.into_iter().filter_map(|(verdict, owner)| report.balancer(&owner, verdict)).collect(),
-            reservations: if matches!(question.about, Subject::Everything) {
-                report.reservations()
-            } else {
-                Vec::new()
-            },
-            ..report.machine()
-        });
+        match question {
+            Question::Status(subject, answer) => drop(answer.send(self.status(&subject, source))),
+            Question::Trace(request, answer) => drop(answer.send(self.trace(&request, source))),
+        }
     }
 
-    /// The stored names of the owners that a question is about.
-    fn owners(&self, subject: &Subject, source: &SourceState) -> BTreeSet<ObjectRef> {
+    fn status(&mut self, subject: &Subject, source: &SourceState) -> StatusView {
+        let owners = self.owners(subject, source);
+        // Give no verdict while the inputs are incomplete, since it could be wrong.
+        let verdict =
+            |owner: Owner| (self.is_plan_complete.then(|| self.planner.verdict(&owner).cloned()).flatten(), owner);
+        let verdicts: Vec<_> = owners.into_iter().map(verdict).collect();
+        let report = Report {
+            node: self,
+            source,
+            names: Names::new(self, source),
+            faults: Faults::of(&self.name, &self.data_plane),
+            in_detail: matches!(subject, Subject::One(_)),
+        };
+        StatusView {
+            balancers: verdicts.into_iter().filter_map(|(verdict, owner)| report.balancer(&owner, verdict)).collect(),
+            reservations: if matches!(subject, Subject::Everything) { report.reservations() } else { Vec::new() },
+            ..report.machine()
+        }
+    }
+
+    /// The owners that a question is about.
+    fn owners(&self, subject: &Subject, source: &SourceState) -> Vec<Owner> {
         let inputs = self.planner.inputs();
         match subject {
-            Subject::Machine => BTreeSet::new(),
-            Subject::One(name) => {
-                let kubelb = Owner::KubeLb(name.clone());
-                let is_kubelb =
-                    inputs.services.contains_key(&kubelb.stored_name()) && self.shown_name(&kubelb) == name.name;
-                [if is_kubelb { kubelb.stored_name() } else { name.clone() }].into()
-            }
+            Subject::Machine => Vec::new(),
+            Subject::One(name) => Names::new(self, source).owners_of(name),
             Subject::Everything => {
                 let asking =
                     inputs.services.iter().filter(|(_, service)| service.is_load_balancer).map(|(name, _)| name);
                 let recorded = inputs.ledger.balancers.values().map(|record| &record.service);
                 let running = self.data_plane.balancers.values().map(|running| &running.spec.plan.service);
                 let unread = source.owner_problems.keys().map(Owner::stored_name);
-                asking.chain(recorded).chain(running).cloned().chain(unread).collect()
+                let names: BTreeSet<ObjectRef> = asking.chain(recorded).chain(running).cloned().chain(unread).collect();
+                names.iter().map(Owner::of).collect()
             }
-        }
-    }
-
-    /// A LoadBalancer goes by its own name, unless a Service with a balancer has that name too.
-    fn shown_name(&self, owner: &Owner) -> String {
-        let has_namesake = |name| self.planner.inputs().services.get(name).is_some_and(|other| other.is_load_balancer);
-        match owner {
-            Owner::KubeLb(name) if has_namesake(name) => owner.stored_name().name,
-            _ => owner.name().into(),
         }
     }
 }
 
 struct Report<'a> {
+    names: Names<'a>,
     node: &'a Node,
     source: &'a SourceState,
     faults: Faults<'a>,
@@ -141,11 +137,14 @@ impl Report<'_> {
         let addresses: Vec<AddressView> = planned.map(|address| self.address(&address.assigned)).collect();
         let (intent, verdict) = (record.map(|record| &record.intent), Verdict::of(&diagnostics));
         let shows_settings = self.in_detail && judgement.is_some() && verdict != Verdict::Reject;
+        // The verdict is settled by now, since a listener's fault doesn't reject its Gateway.
+        let gateway = self.gateway(owner, &mut diagnostics);
         let settings = shows_settings.then(|| self.node.planner.settings(&name)).into_iter().flatten();
         let dialect = judgement.map(|judgement| judgement.dialect).or(intent.map(|intent| intent.dialect.as_str()));
         Some(BalancerView {
             namespace: owner.shown_namespace().into(),
-            name: self.node.shown_name(owner),
+            name: self.names.shown_name(owner),
+            alias: self.names.alias(owner),
             kind: owner.kind().into(),
             settings: settings
                 .map(|setting| SettingView { key: setting.key, value: setting.text, source: setting.source })
@@ -167,7 +166,17 @@ impl Report<'_> {
             security_groups: plan.map(|plan| plan.access_groups.clone()).unwrap_or_default(),
             address_details: addresses,
             listeners,
+            gateway,
         })
+    }
+
+    /// A Gateway's listeners and routes. What its report adds to its judgement goes into `diagnostics`.
+    fn gateway(&self, owner: &Owner, diagnostics: &mut Vec<Diagnostic>) -> Option<GatewayView> {
+        let id = self.names.gateway(owner).filter(|_| self.in_detail && self.node.is_plan_complete)?;
+        let (view, mut reported) = gateway(&self.node.planner, self.source, id)?;
+        reported.retain(|found| !diagnostics.contains(found));
+        diagnostics.append(&mut reported);
+        Some(view)
     }
 
     /// The listeners of `running` that reach `owner`. What only this machine can say of them goes into `diagnostics`.
@@ -202,7 +211,7 @@ impl Report<'_> {
             let mut view =
                 listener(bound, plan, self.path(plan, counts.as_ref()), &counts.unwrap_or_default(), self.in_detail);
             let guest = plan.guest.as_ref().map(Owner::of);
-            view.guest = guest.map(|guest| format!("{}/{}", guest.shown_namespace(), self.node.shown_name(&guest)));
+            view.guest = guest.map(|guest| format!("{}/{}", guest.shown_namespace(), self.names.shown_name(&guest)));
             views.push(view);
         }
         views.sort_by_key(|listener| (listener.address, listener.port, listener.protocol));

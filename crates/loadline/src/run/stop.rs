@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::node::{Node, Wake};
 use super::source::SourceState;
+use crate::admin::Question;
 
 /// After withdrawing its addresses, a machine serves on until the neighbours and routers have heard of that.
 const WITHDRAWAL_GRACE: Duration = Duration::from_millis(300);
@@ -49,7 +50,11 @@ impl Node {
     pub async fn idle(&mut self) {
         loop {
             tokio::select! {
-                Some(question) = self.admin.questions.recv() => drop(question.answer.send(Default::default())),
+                Some(question) = self.admin.questions.recv() => {
+                    if let Question::Status(_, answer) = question {
+                        drop(answer.send(Default::default()));
+                    }
+                }
                 () = self.stop_signals.next() => return,
             }
         }

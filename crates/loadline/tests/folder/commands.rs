@@ -119,7 +119,7 @@ fn explain_describes_a_key_or_suggests_the_nearest() {
 }
 
 #[test]
-fn the_demo_serves_a_canary_and_https_and_follows_edits() {
+fn the_demo_serves_a_canary_https_and_a_gateway_and_follows_edits() {
     let site = Site::empty();
     let [port, https_port] = [(); 2]
         .map(|()| std::net::TcpListener::bind("127.80.0.1:0").unwrap())
@@ -144,6 +144,12 @@ fn the_demo_serves_a_canary_and_https_and_follows_edits() {
     let trusted = std::fs::read_to_string(after("--cacert").split(' ').next().unwrap()).unwrap();
     let mut secure = TlsClient::trusting(&trusted).connect(([127, 80, 0, 1], https_port).into(), "web.test").unwrap();
     assert!(request(&mut secure, "/").unwrap().1.starts_with("Hello from"));
+
+    let gateway = after("By path").trim_start_matches("curl http://").trim_end_matches("/green").parse().unwrap();
+    let by_path = |path| request(&mut connect(gateway).unwrap(), path).unwrap().1;
+    assert_eq!(["/green", "/"].map(by_path), ["Hello from green\n", "Hello from blue\n"]);
+    let trace = output(loadline().arg("trace").args(after(" trace ").split(' ')), "").unwrap();
+    assert!(trace.contains("HTTPRoute demo/colours, rule green"), "{trace}");
 
     let file = after("Edit it");
     std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("\"weight\": 3", "\"weight\": 0")).unwrap();

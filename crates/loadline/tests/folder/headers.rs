@@ -36,7 +36,7 @@ fn seen_by_client(web: SocketAddr, version: &str) -> Vec<String> {
     fields(web, version, "/cookie/a=b", &["set-cookie", "x-served-by"])
 }
 
-fn ledger_format(site: &Site) -> u64 {
+pub fn ledger_format(site: &Site) -> u64 {
     let ledger: Value = serde_json::from_slice(&std::fs::read(site.state().join("ledger.json")).unwrap()).unwrap();
     ledger["format"].as_u64().unwrap()
 }

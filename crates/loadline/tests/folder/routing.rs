@@ -13,7 +13,7 @@ use crate::commands::check;
 use crate::parser::http_test;
 use crate::site::{MANAGED, PORT, Service, Site, documents};
 
-fn to(service: &str) -> Value {
+pub fn to(service: &str) -> Value {
     json!([{"service": service, "weight": 1}])
 }
 
@@ -22,14 +22,14 @@ fn split(blue: u32, green: u32) -> String {
 }
 
 /// `own`, and the children `blue` and `green`.
-fn three(site: &Site) -> [Backend; 3] {
+pub fn three(site: &Site) -> [Backend; 3] {
     let backends = ["own", "blue", "green"].map(|name| site.backend(name));
     site.apply(&Service::child("blue", &[backends[1].address]));
     site.apply(&Service::child("green", &[backends[2].address]));
     backends
 }
 
-fn who_for(web: SocketAddr, host: &str, path: &str) -> String {
+pub fn who_for(web: SocketAddr, host: &str, path: &str) -> String {
     let reply = send(&mut connect(web).unwrap(), &format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n")).unwrap();
     reply.body.split(' ').next().unwrap().into()
 }
@@ -190,6 +190,8 @@ fn each_bad_field_of_a_rule_or_a_child_is_refused_by_name() {
         let said = complaint(&[], "routing-rules", with(rule.clone(), field, &value));
         assert!(said.starts_with("error") && said.contains(words), "{said}");
     }
+    let said = complaint(&[], "routing-rules", json!([{"port": PORT, "match": "segments", "value": "/api"}]));
+    assert!(said.starts_with("error") && said.contains("only loadline.io/rules takes"), "{said}");
     let child = json!({"service": "blue", "weight": 1});
     for (field, value, words) in [
         ("service", json!(""), "not the name of a Service"),

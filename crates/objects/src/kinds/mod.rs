@@ -3,7 +3,9 @@
 mod address_pool;
 mod addresses;
 mod bgp_peer;
+mod config_map;
 pub mod endpoint_slice;
+pub mod gateway;
 pub mod installation;
 pub mod ledger;
 pub mod load_balancer;
@@ -23,12 +25,12 @@ use serde::{Deserialize, Serialize};
 use crate::row::Row;
 
 macro_rules! kinds {
-    ($($kind:ident => $row:path,)*) => {
+    ($($(#[$attribute:meta])* $kind:ident => $row:path,)*) => {
         /// A kind of object, or one use of a kind that has several. A state folder stores the variants' names.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Kind {
-            $($kind,)*
+            $($(#[$attribute])* $kind,)*
         }
 
         impl Kind {
@@ -65,4 +67,15 @@ kinds! {
     VaultEntry => installation::VAULT_ROW,
     Machine => installation::MACHINE_ROW,
     PeerSecret => installation::PEER_SECRET_ROW,
+    ConfigMap => config_map::ROW,
+    GatewayClass => gateway::CLASS_ROW,
+    Gateway => gateway::GATEWAY_ROW,
+    ListenerSet => gateway::LISTENER_SET_ROW,
+    #[serde(rename = "HTTPRoute")] HttpRoute => gateway::HTTP_ROUTE_ROW,
+    #[serde(rename = "GRPCRoute")] GrpcRoute => gateway::GRPC_ROUTE_ROW,
+    #[serde(rename = "TLSRoute")] TlsRoute => gateway::TLS_ROUTE_ROW,
+    #[serde(rename = "TCPRoute")] TcpRoute => gateway::TCP_ROUTE_ROW,
+    #[serde(rename = "UDPRoute")] UdpRoute => gateway::UDP_ROUTE_ROW,
+    ReferenceGrant => gateway::GRANT_ROW,
+    #[serde(rename = "BackendTLSPolicy")] BackendTlsPolicy => gateway::BACKEND_TLS_ROW,
 }

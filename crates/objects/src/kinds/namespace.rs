@@ -1,4 +1,4 @@
-//! Namespace, whose annotations say what a KubeLB tenant may do.
+//! Namespace, whose annotations say what a KubeLB tenant may do, and whose labels a Gateway may select.
 
 use std::collections::BTreeMap;
 
@@ -16,14 +16,21 @@ const NETWORKS_KEY: &str = "loadline.io/member-networks";
 
 pub(super) const ROW: Row = Row {
     is_namespaced: false,
-    in_folder: InFolder::If(has_tenancy),
-    watch: Watch { is_for_kubelb: true, ..Watch::ALL },
+    in_folder: InFolder::If(|namespace| has_tenancy(namespace) || has_labels(namespace)),
+    watch: Watch { is_for_kubelb: true, is_for_gateways: true, ..Watch::ALL },
     ..Row::built_in("Namespace", "namespaces", decode)
 };
 
 fn decode(document: &Document<'_>) -> Decoded<Vec<Input>> {
-    let annotations = document.read::<core::Namespace>()?.metadata.annotations.unwrap_or_default();
-    Ok(vec![Change::Tenancy(document.name(), tenancy(&annotations)).into()])
+    let metadata = document.read::<core::Namespace>()?.metadata;
+    Ok(vec![
+        Change::Tenancy(document.name(), tenancy(&metadata.annotations.unwrap_or_default())).into(),
+        Input::NamespaceLabels(document.name(), Some(metadata.labels.unwrap_or_default())),
+    ])
+}
+
+fn has_labels(namespace: &Value) -> bool {
+    namespace["metadata"]["labels"].as_object().is_some_and(|labels| !labels.is_empty())
 }
 
 fn has_tenancy(namespace: &Value) -> bool {

@@ -1,12 +1,12 @@
 //! Service, which asks for a balancer or lends its pods to one.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use k8s_openapi::jiff::Timestamp;
 use loadline_model::{
     ACCEPTED_CONDITION, Change, Condition, Diagnostic, DualStack, Family, Ingress, Input, Locality, Mark, Owner,
-    PORTS_ERROR_CONDITION, READY_CONDITION, SPLITS_FROM_KEY, Seconds, Service, ServicePort, ServiceStatus,
+    PORTS_ERROR_CONDITION, READY_CONDITION, Seconds, Service, ServicePort, ServiceStatus,
 };
 use serde_json::{Value, json};
 
@@ -61,7 +61,8 @@ pub fn convert(object: core::Service) -> Result<Service, Box<Diagnostic>> {
         .zip(annotation(FINGERPRINT_KEY))
         .map(|(owner, fingerprint)| Box::new(Mark { owner, fingerprint }));
     let mut annotations = metadata.annotations.unwrap_or_default();
-    annotations.retain(|key, _| if is_load_balancer { key != LAST_APPLIED } else { key == SPLITS_FROM_KEY });
+    // Any Service may be a backend, whose native keys count.
+    annotations.retain(|key, _| if is_load_balancer { key != LAST_APPLIED } else { key.starts_with("loadline.io/") });
     let family =
         |text: &String| one_of("spec.ipFamilies", Some(text), &[("IPv4", Family::IPv4), ("IPv6", Family::IPv6)]);
     let stacks = [

@@ -9,10 +9,9 @@ use crate::row::InFolder;
 use crate::{GROUP, Kind, ObjectId};
 
 /// These are the other kinds of `v1`. Any further one is a misspelling, perhaps of Service.
-const CORE_KINDS: [&str; 13] = [
+const CORE_KINDS: [&str; 12] = [
     "Binding",
     "ComponentStatus",
-    "ConfigMap",
     "Endpoints",
     "Event",
     "LimitRange",
@@ -63,13 +62,14 @@ pub(super) fn identify(tree: &Tree) -> Result<Option<ObjectId>, IdentityError> {
             _ => Ok(None),
         };
     };
-    if (kind.name(), kind.api_version()) != (name, version) {
+    if kind.name() != name || kind.api_versions().all(|known| known != version) {
         return Err(IdentityError::Misspelt(kind));
     }
     if let InFolder::If(is_read) = kind.row().in_folder
         && !is_read(&tree.to_json("", &mut BTreeMap::new()))
     {
-        return Ok(None);
+        let is_cut = kind == Kind::ConfigMap && fields.len() == 2;
+        return if is_cut { Err(IdentityError::Empty(name.into())) } else { Ok(None) };
     }
     let metadata = |field| tree.text(&["metadata", field]).filter(|text| !text.is_empty());
     let namespace = if kind.row().is_namespaced { metadata("namespace").unwrap_or("default") } else { "" };

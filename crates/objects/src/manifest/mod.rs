@@ -138,9 +138,10 @@ impl Manifest {
             id.decode_manifest(object).map_err(|errors| errors.into_iter().map(|error| origin.locate(error)).collect());
         let is_other_type =
             matches!(tree.text(&["spec", "type"]), None | Some("ClusterIP" | "NodePort" | "ExternalName"));
-        let wants_balancer = id.kind == Kind::LoadBalancer || (id.kind == Kind::Service && !is_other_type);
-        if !wants_balancer {
-            // Only a balancer's Service gets diagnostics later.
+        let wants_balancer =
+            matches!(id.kind, Kind::LoadBalancer | Kind::Gateway) || (id.kind == Kind::Service && !is_other_type);
+        if !wants_balancer && id.kind.resource().is_none() && !has_native_keys(&content) {
+            // No other object gets diagnostics later.
             origin.fields.clear();
         }
         let outline = (id.kind == Kind::Service && content.is_err()).then(|| Box::new(outline(tree)));
@@ -157,6 +158,12 @@ impl Manifest {
             || (spec["type"] == "LoadBalancer" && spec["allocateLoadBalancerNodePorts"] != false);
         self.without_node_ports.extend((!gets_node_ports).then(|| id.clone()));
     }
+}
+
+/// Whether the object is a Service with keys that count when it is a backend.
+fn has_native_keys(content: &Result<Vec<Input>, Vec<Diagnostic>>) -> bool {
+    let mut changes = content.iter().flatten().filter_map(Input::change);
+    changes.any(|change| matches!(change, Change::Service(_, Some(service)) if !service.annotations.is_empty()))
 }
 
 /// In a kind that is passed over, only a key of the document itself counts: two objects with no `---` between them

@@ -21,8 +21,9 @@ impl Origin {
     pub fn locate(&self, mut diagnostic: Diagnostic) -> Diagnostic {
         let key = diagnostic.key.as_str();
         let enclosing = key.rmatch_indices(['.', '[']).map(|(end, _)| &key[..end]);
-        let annotation = format!("metadata.annotations.{key}");
-        let found = [annotation.as_str(), key].into_iter().chain(enclosing).find_map(|path| self.fields.get(path));
+        let annotations = ["metadata", "spec.infrastructure"].map(|parent| format!("{parent}.annotations.{key}"));
+        let paths = annotations.iter().map(String::as_str).chain([key]);
+        let found = paths.chain(enclosing).find_map(|path| self.fields.get(path));
         let (line, column) = found.copied().unwrap_or(self.start);
         (diagnostic.file, diagnostic.line, diagnostic.column) = (Some(self.file.clone()), Some(line), Some(column));
         diagnostic

@@ -5,6 +5,7 @@ mod certificates;
 mod children;
 mod ciphers;
 mod edits;
+mod gateway;
 mod generated;
 mod guests;
 mod hostnames;
@@ -23,6 +24,9 @@ use loadline_model::{
     ObjectRef, Owner, Record, Service, ServiceStatus, Severity, Write,
 };
 
+pub(crate) use gateway::gateway_status;
+
+use crate::gateway::Gateway;
 use crate::options::Site;
 use crate::world::View;
 
@@ -58,6 +62,7 @@ impl Review<'_> {
     /// The record that the intent would give, if no diagnostic rejects it. `recorded` may be what a Service has left.
     fn propose(&mut self, service: &Service, mut intent: Intent, recorded: Option<&Record>) -> Record {
         let (view, id) = (self.view, BalancerId::of(self.name));
+        self.adapt_to_gateway(&mut intent);
         self.check_groups(&intent.access);
         self.check_blocked_groups(&intent.access);
         self.check_children(&mut intent);
@@ -117,10 +122,16 @@ pub(crate) fn admit(view: &View<'_>, owner: &Owner) -> Admission {
     if let Some(why) = view.invalidity(owner) {
         return edits::leave_as_it_is(view, &name, why);
     }
-    match view.service(&name) {
+    let mut admission = match view.service(&name) {
         Some(service) if is_ours(view, owner, service) => provide(view, owner, service),
         service => Admission { job: leaving::tear_down(view, &name, &owner.id(), service), judgement: None },
+    };
+    // On a cluster, a Gateway's status and complaints are written with the rest of its report.
+    if matches!(owner, Owner::Gateway(_)) && view.options().site == Site::Cluster {
+        admission.job.writes.retain(|write| !matches!(write, Write::Status(_)));
+        admission.job.events.retain(|event| !event.warning);
     }
+    admission
 }
 
 /// What admission would make of `service` if it took the place of the owner's present object.
@@ -128,11 +139,15 @@ pub(crate) fn preview(view: &View<'_>, owner: &Owner, service: &Service) -> Opti
     is_ours(view, owner, service).then(|| provide(view, owner, service).judgement)?
 }
 
-/// A LoadBalancer with only the annotations that its namespace admits, and a warning of the others.
-pub(crate) fn propagate(view: &View<'_>, name: &ObjectRef, service: &Service) -> Option<(Service, Option<Diagnostic>)> {
-    service.listed.as_ref()?;
-    let allowed = view.tenancy(&name.namespace).map_or(&[][..], |tenancy| &tenancy.allowed_keys);
-    loadline_dialects::propagate(service, allowed, &view.options().dialects)
+/// The Service that an owner is admitted as, if that differs from its input, with diagnostics on the difference. A
+/// LoadBalancer keeps only the annotations that its namespace admits, and a Gateway gains its ports.
+pub(crate) fn as_admitted(view: &View<'_>, owner: &Owner, service: &Service) -> Option<(Service, Vec<Diagnostic>)> {
+    if service.listed.is_none() {
+        return gateway::with_ports(view, owner, service);
+    }
+    let allowed = view.tenancy(owner.shown_namespace()).map_or(&[][..], |tenancy| &tenancy.allowed_keys);
+    let (service, dropped) = loadline_dialects::propagate(service, allowed, &view.options().dialects)?;
+    Some((service, dropped.into_iter().collect()))
 }
 
 fn is_ours(view: &View<'_>, owner: &Owner, service: &Service) -> bool {
@@ -143,6 +158,7 @@ fn has_our_class(view: &View<'_>, owner: &Owner, service: &Service) -> bool {
     let options = view.options();
     let is_recorded = view.record(&owner.id()).is_some_and(|record| !record.is_left);
     match (&service.class, options.classless) {
+        _ if matches!(owner, Owner::Gateway(_)) => Gateway::of(view, owner).is_some(),
         // A real KubeLB controller may be serving this LoadBalancer.
         _ if matches!(owner, Owner::KubeLb(_)) => {
             !options.left_classes.iter().any(|class| class == KUBELB_NAME)
@@ -173,11 +189,11 @@ fn provide(view: &View<'_>, owner: &Owner, service: &Service) -> Admission {
     // A record that an earlier Service left does not count as this Service's history.
     let recorded = view.record(id);
     let stored = recorded.filter(|record| !record.is_left);
-    let (propagated, dropped) = propagate(view, name, service).unzip();
+    let (propagated, dropped) = as_admitted(view, owner, service).unzip();
     let service = propagated.as_ref().unwrap_or(service);
     let mut reading =
         loadline_dialects::read(name, service, stored.map(|stored| &stored.intent), &view.options().dialects);
-    reading.diagnostics.extend(dropped.flatten());
+    reading.diagnostics.extend(dropped.into_iter().flatten());
     let mut review = Review { view, owner, name, stored, diagnostics: reading.diagnostics };
     review.check_class(service, reading.dialect.name);
     let proposed = reading.intent.map(|intent| review.propose(service, intent, recorded));

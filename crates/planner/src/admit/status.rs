@@ -90,7 +90,7 @@ fn accepted(has_record: bool, diagnostics: &[Diagnostic]) -> Condition {
 
 fn ready(view: &View<'_>, service: &Service, addresses: Vec<IpAddr>) -> Condition {
     if addresses.is_empty() {
-        return condition(READY_CONDITION, false, "NoAddress", "The Service has no address.");
+        return condition(READY_CONDITION, false, "NoAddress", "The balancer has no address.");
     }
     let mut judged = true;
     for ip in &addresses {
@@ -143,7 +143,7 @@ pub(super) fn events(
             Event::warning("AddressChanged", message)
         }));
     } else if !is_unchanged {
-        events.push(Event::normal("UpdatedLoadBalancer", "The balancer follows the Service's new configuration"));
+        events.push(Event::normal("UpdatedLoadBalancer", "The balancer follows its new configuration"));
     }
     if let Some(ready) = changed(service, status, READY_CONDITION).filter(|ready| ready.reason == "NotServed") {
         events.push(Event::warning("UnAvailableLoadBalancer", &ready.message));

@@ -37,6 +37,10 @@ impl<R: Ord + Clone> Dependencies<R> {
         }
     }
 
+    pub fn knows(&self, reader: &R) -> bool {
+        self.reads.contains_key(reader)
+    }
+
     pub fn readers_of(&self, key: KeyHash) -> impl Iterator<Item = &R> {
         let pairs = self.readers.range((key, None)..).take_while(move |(read, _)| *read == key);
         pairs.filter_map(|(_, reader)| reader.as_deref())

@@ -2,6 +2,7 @@
 
 mod dependencies;
 mod questions;
+mod reports;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -9,6 +10,7 @@ mod upkeep;
 use std::collections::{BTreeMap, BTreeSet};
 
 use dependencies::Dependencies;
+use loadline_model::gateway::ResourceId;
 use loadline_model::{
     BalancerId, Change, Event, Input, Inputs, Job, ObjectRef, Owner, Service, SpecChanges, VaultEntry, Write,
 };
@@ -38,6 +40,9 @@ pub struct Planner {
     /// Balancers whose own record has changed. `plan_reads` knows which others are stale.
     to_resolve: BTreeSet<BalancerId>,
     plan_reads: Dependencies<BalancerId>,
+    /// Objects of Gateway API that have changed themselves. `report_reads` knows which other reports are stale.
+    to_report: BTreeSet<ResourceId>,
+    report_reads: Dependencies<ResourceId>,
 }
 
 #[derive(Debug, Default)]
@@ -59,6 +64,8 @@ impl Planner {
             admissions: 0,
             to_resolve: BTreeSet::new(),
             plan_reads: Dependencies::default(),
+            to_report: BTreeSet::new(),
+            report_reads: Dependencies::default(),
         }
     }
 
@@ -88,7 +95,11 @@ impl Planner {
     fn change_world(&mut self, change: impl FnOnce(&mut World, &mut Stale)) {
         let mut stale = Stale::default();
         change(&mut self.world, &mut stale);
-        stale.changed.iter().chain(&stale.grown).for_each(|key| self.plan_reads.defer(*key));
+        for key in stale.changed.iter().chain(&stale.grown) {
+            self.plan_reads.defer(*key);
+            self.report_reads.defer(*key);
+        }
+        stale.resources.into_iter().for_each(|id| self.queue_report(id));
         self.to_resolve.extend(stale.balancers);
         stale.grown.iter().for_each(|key| self.admission_reads.defer(*key));
         let readers = stale.changed.iter().flat_map(|key| self.admission_reads.readers_of(*key)).cloned();

@@ -1,10 +1,11 @@
 //! Read-only queries about the inputs. Each answer is computed anew.
 
 use loadline_dialects::InForce;
-use loadline_model::{BalancerId, BalancerPlan, Intent, ObjectRef, Owner, Service};
+use loadline_model::{BalancerId, BalancerPlan, BalancerSpec, Intent, ObjectRef, Owner, Service};
 
 use super::Planner;
-use crate::admit::{Judgement, admit, preview, propagate};
+use crate::admit::{Judgement, admit, as_admitted, preview};
+use crate::gateway::Gateway;
 use crate::missing::{Missing, missing};
 use crate::resolve::resolve;
 use crate::world::View;
@@ -21,7 +22,11 @@ impl Planner {
     }
 
     pub fn plan(&self, id: &BalancerId) -> Option<BalancerPlan> {
-        resolve(&View::new(&self.world), id).map(|spec| spec.plan)
+        self.spec(id).map(|spec| spec.plan)
+    }
+
+    pub fn spec(&self, id: &BalancerId) -> Option<BalancerSpec> {
+        resolve(&View::new(&self.world), id)
     }
 
     /// An object's settings, each with where it came from. There are none if its keys can't be read.
@@ -35,7 +40,10 @@ impl Planner {
     /// What an object's keys ask for, whatever the inventory has.
     pub fn wish(&self, name: &ObjectRef) -> Option<Intent> {
         let view = View::new(&self.world);
-        loadline_dialects::read(name, &with_admitted_keys(&view, name)?, None, &view.options().dialects).intent
+        let service = with_admitted_keys(&view, name)?;
+        let mut intent = loadline_dialects::read(name, &service, None, &view.options().dialects).intent?;
+        Gateway::of(&view, &Owner::of(name)).inspect(|gateway| gateway.name_addresses(&mut intent.placement));
+        Some(intent)
     }
 
     /// The entries that `wish` needs and the inventory lacks.
@@ -46,5 +54,5 @@ impl Planner {
 
 fn with_admitted_keys(view: &View<'_>, name: &ObjectRef) -> Option<Service> {
     let service = view.service(name)?;
-    Some(propagate(view, name, service).map_or_else(|| service.clone(), |(admitted, _)| admitted))
+    Some(as_admitted(view, &Owner::of(name), service).map_or_else(|| service.clone(), |(admitted, _)| admitted))
 }

@@ -75,7 +75,7 @@ impl<'a> Resolver<'a> {
         (groups, routes)
     }
 
-    fn plan(
+    pub fn plan(
         &mut self,
         address: &Assigned,
         listener: &Listener,

@@ -1,10 +1,12 @@
 //! Turns one balancer's record into what this machine must do for it.
 
 mod access;
+mod gateway;
 mod hostnames;
 mod kubelb;
 mod listener;
 mod members;
+mod rule_conditions;
 mod sharing;
 
 pub(crate) use hostnames::route_certificate;
@@ -13,10 +15,11 @@ pub(crate) use kubelb::kubelb_members;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::gateway::Gateway;
 use crate::world::View;
 use loadline_model::{
     AddressPlan, Assigned, BalancerId, BalancerPlan, BalancerSpec, Diagnostic, LastMembers, Listener, ListenerPlan,
-    MemberTier, Record, VirtualHost,
+    MemberTier, Owner, Record, VirtualHost,
 };
 
 /// The limit on one plan's diagnostics. More would add nothing new.
@@ -43,7 +46,12 @@ pub(crate) fn resolve(view: &View<'_>, id: &BalancerId) -> Option<BalancerSpec> 
                 .into(),
         );
     }
-    let listeners = addresses.iter().flat_map(|address| resolver.listeners_with_guests(&address.assigned)).collect();
+    let is_gateway = matches!(record.owner(), Owner::Gateway(_));
+    let listeners = addresses
+        .iter()
+        .filter(|_| !is_gateway)
+        .flat_map(|address| resolver.listeners_with_guests(&address.assigned))
+        .collect();
     // A balancer with no address still has its members checked, so that their diagnostics are reported.
     for listener in record.intent.all_listeners().filter(|_| addresses.is_empty()) {
         resolver.tenant_members(listener, None);
@@ -58,9 +66,13 @@ pub(crate) fn resolve(view: &View<'_>, id: &BalancerId) -> Option<BalancerSpec> 
         access_groups,
         aliases,
         hostname: view.hostname(record),
-        diagnostics: resolver.diagnostics,
+        diagnostics: resolver.diagnostics.clone(),
     };
     let mut spec = BalancerSpec::from(plan);
+    if is_gateway {
+        Gateway::of(view, &record.owner()).into_iter().for_each(|gateway| resolver.add_gateway(gateway, &mut spec));
+        return Some(spec);
+    }
     for (listener, table) in
         spec.plan.listeners.iter().zip(&mut spec.tables).filter(|(listener, _)| listener.http.is_some())
     {
@@ -69,10 +81,11 @@ pub(crate) fn resolve(view: &View<'_>, id: &BalancerId) -> Option<BalancerSpec> 
     Some(spec)
 }
 
-/// Adds the filters and access logging that a virtual host's owner asks for to its routes. A [`ListenerPlan`] can't
-/// hold those.
+/// Adds the rule conditions, filters and access logging that a virtual host's owner asks for to its routes. A
+/// [`ListenerPlan`] can't hold those.
 fn add_owners_policy(view: &View<'_>, host: &mut VirtualHost, listener: &ListenerPlan) {
     let Some(Record { intent, .. }) = view.record(&host.owner.id()) else { return };
+    rule_conditions::narrow(&mut host.routes, intent, listener.socket.address.port());
     let filters = intent.filters(listener.socket.address.port());
     let tenants_listener = intent.route.as_ref().filter(|_| !host.names.is_empty()).map(|route| &route.listener);
     for route in &mut host.routes {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use loadline_model::gateway::ResourceId;
 use loadline_model::{
     AddressRange, BalancerId, Certificate, Change, EndpointSlice, Input, NATIVE_CLASS, Node, ObjectRef, Owner, Record,
     Service, SharedBalancer, TlsSecret, VaultEntry,
@@ -22,6 +23,8 @@ pub(crate) struct Stale {
     pub owners: Vec<Owner>,
     /// Balancers whose own record has changed.
     pub balancers: Vec<BalancerId>,
+    /// Objects of Gateway API that have changed.
+    pub resources: Vec<ResourceId>,
 }
 
 impl Stale {
@@ -30,7 +33,7 @@ impl Stale {
     }
 
     /// Stores `value` under `name`. If that changes the map, this marks `keys` and returns true.
-    fn store<K: Ord + Clone, V: PartialEq>(
+    pub(super) fn store<K: Ord + Clone, V: PartialEq>(
         &mut self,
         map: &mut BTreeMap<K, V>,
         name: &K,
@@ -67,6 +70,13 @@ impl World {
             }
             Input::InvalidGroup(name, why) => {
                 stale.store(&mut self.invalid_groups, &name, why, &[InputKey::SecurityGroups]);
+            }
+            Input::Resource(id, resource) => self.resources.put(id, resource, stale),
+            Input::NamespaceLabels(name, labels) => {
+                stale.store(&mut self.namespace_labels, &name, labels, &[InputKey::NamespaceLabels]);
+            }
+            Input::CaBundle(name, pem) => {
+                _ = stale.store(&mut self.ca_bundles, &name, pem, &[InputKey::CaBundle(&name)])
             }
             _ => debug_assert!(false, "the planner has no place for {input:?}"),
         }

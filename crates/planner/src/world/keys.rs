@@ -3,7 +3,10 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
 
+use loadline_model::gateway::ResourceId;
 use loadline_model::{BalancerId, DEFAULT_PROJECT, ObjectRef, Owner, Record};
+
+use super::Link;
 
 /// One input, one entry of an index, or one whole collection. A getter records it, and a change wakes its readers.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -30,6 +33,14 @@ pub(super) enum InputKey<'a> {
     Secret(&'a ObjectRef),
     /// All Secrets of one namespace.
     Secrets(&'a str),
+    Resource(&'a ResourceId),
+    /// The objects of Gateway API under this link, with their content.
+    Linked(&'a Link),
+    /// Which routes are beyond their namespace's limit.
+    SurplusRoutes,
+    /// The labels of all Namespaces.
+    NamespaceLabels,
+    CaBundle(&'a ObjectRef),
     HostList(&'a ObjectRef),
     Tenancy(&'a str),
     Tenancies,

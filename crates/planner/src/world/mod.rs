@@ -6,16 +6,21 @@
 mod changes;
 mod jobs;
 mod keys;
+mod resources;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 pub(crate) use changes::Stale;
 pub(crate) use keys::{AddressUse, IndexKey, KeyHash};
+use loadline_model::gateway::{Resource, ResourceId};
 use loadline_model::{
     AddressPool, BalancerId, Inputs, ObjectRef, Owner, PeerDetails, PoolDetails, Record, Service, TlsSecret,
 };
+use resources::Resources;
+pub(crate) use resources::{Link, MAX_ROUTES};
 pub(crate) use view::View;
 
 use crate::inventory::loopback_pools;
@@ -35,6 +40,9 @@ pub(crate) struct World {
     invalid_owners: BTreeMap<Owner, String>,
     invalid_groups: BTreeMap<String, String>,
 
+    resources: Resources,
+    namespace_labels: BTreeMap<String, BTreeMap<String, String>>,
+    ca_bundles: BTreeMap<ObjectRef, Arc<str>>,
     /// Links each EndpointSlice to its Service.
     slices: Links<ObjectRef, ObjectRef>,
     /// Links each Service to its node ports.
@@ -67,6 +75,9 @@ impl World {
             peer_details: BTreeMap::new(),
             invalid_owners: BTreeMap::new(),
             invalid_groups: BTreeMap::new(),
+            resources: Resources::default(),
+            namespace_labels: BTreeMap::new(),
+            ca_bundles: BTreeMap::new(),
             slices: Links::default(),
             node_ports: Links::default(),
             address_uses: Links::default(),
@@ -84,6 +95,10 @@ impl World {
     /// The inputs, for the planner's callers. `admit` and `resolve` have no `World` to call this on.
     pub fn inputs(&self) -> &Inputs {
         &self.inputs
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = (&ResourceId, &Resource)> {
+        self.resources.all.iter().map(|(id, resource)| (id, &**resource))
     }
 
     /// Whether anything is left of `owner`: its object, its record, a claim or an entry of the vault.

@@ -10,8 +10,10 @@ use loadline_model::{
     TlsSecret, VaultEntry, WrittenHost,
 };
 
-use super::World;
+use loadline_model::gateway::{Resource, ResourceId};
+
 use super::keys::{AddressUse, IndexKey, InputKey, KeyHash};
+use super::{Link, World};
 use crate::options::{Options, Site};
 
 /// Every getter records what it reads, even when it finds nothing: the missing input may come later.
@@ -126,6 +128,31 @@ impl<'a> View<'a> {
 
     pub fn tenancies(&self) -> &'a BTreeMap<String, Tenancy> {
         &self.read(InputKey::Tenancies).inputs.tenancies
+    }
+}
+
+/// Gateway API's objects, and what only they name.
+impl<'a> View<'a> {
+    pub fn resource(&self, id: &ResourceId) -> Option<(&'a ResourceId, &'a Resource)> {
+        self.read(InputKey::Resource(id)).resources.all.get_key_value(id).map(|(id, resource)| (id, &**resource))
+    }
+
+    pub fn linked(&self, link: &Link) -> impl Iterator<Item = (&'a ResourceId, &'a Resource)> + use<'a> {
+        let resources = &self.read(InputKey::Linked(link)).resources;
+        resources.links.sources(link).filter_map(|id| Some((id, &**resources.all.get(id)?)))
+    }
+
+    /// Whether a route is beyond its namespace's limit. The caller has read the route itself.
+    pub fn is_surplus(&self, route: &ResourceId) -> bool {
+        self.read(InputKey::SurplusRoutes).resources.is_surplus(route)
+    }
+
+    pub fn namespace_labels(&self, namespace: &str) -> Option<&'a BTreeMap<String, String>> {
+        self.read(InputKey::NamespaceLabels).namespace_labels.get(namespace)
+    }
+
+    pub fn ca_bundle(&self, name: &ObjectRef) -> Option<&'a str> {
+        self.read(InputKey::CaBundle(name)).ca_bundles.get(name).map(|pem| &**pem)
     }
 }
 

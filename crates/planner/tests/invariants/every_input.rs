@@ -3,20 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use loadline_model::gateway::{Report, ResourceId};
 use loadline_model::{
     BalancerId, BalancerSpec, Change, Exposure, Input, ListenerPlan, ObjectRef, Owner, RouteTable, Service, TlsSecret,
     WrittenHost,
 };
 use loadline_planner::{Acme, Options, Planner, Site, effect};
 
+use crate::random_gateways;
 use crate::random_inputs::{self, Dice, START, Step};
 
 type Specs = BTreeMap<BalancerId, BalancerSpec>;
 
-/// A planner with the specs that it has given out so far.
+/// A planner with the specs and reports that it has given out so far.
 struct Machine {
     planner: Planner,
     specs: Specs,
+    reports: BTreeMap<ResourceId, Report>,
 }
 
 impl Machine {
@@ -29,7 +32,7 @@ impl Machine {
             ..Options::new(Site::Cluster)
         });
         planner.set_time(START);
-        Self { planner, specs: Specs::new() }
+        Self { planner, specs: Specs::new(), reports: BTreeMap::new() }
     }
 
     fn follow(&mut self, step: &Step) {
@@ -46,6 +49,14 @@ impl Machine {
             self.specs.extend(spec.map(|spec| (id, spec)));
         }
         &self.specs
+    }
+
+    fn reports(&mut self) -> &BTreeMap<ResourceId, Report> {
+        for (id, report) in self.planner.report_changes() {
+            self.reports.remove(&id);
+            self.reports.extend(report.map(|report| (id, report)));
+        }
+        &self.reports
     }
 }
 
@@ -93,6 +104,7 @@ impl Cluster {
         let names: Vec<ObjectRef> = fresh.planner.inputs().services.keys().cloned().collect();
         for machine in [&mut self.leader, &mut self.follower] {
             assert_eq!(machine.specs(), fresh.specs(), "{context}");
+            assert_eq!(machine.reports(), fresh.reports(), "{context}");
             for name in &names {
                 assert_eq!(machine.planner.verdict(&Owner::of(name)), fresh.planner.judge(name).as_ref(), "{context}");
             }
@@ -129,6 +141,35 @@ fn after_each_step_of_a_random_history_specs_and_verdicts_are_those_of_a_fresh_p
     }
     assert_eq!(kinds.len(), random_inputs::KINDS, "{kinds:?}");
     assert_eq!(Vec::from_iter(seen), ["certificate", "filter", "guest", "hostname", "member", "server group", "split"]);
+}
+
+#[test]
+fn after_each_step_of_a_history_of_gateways_specs_and_reports_are_those_of_a_fresh_planner() {
+    let histories = std::env::var("HISTORIES").map_or(12, |count| count.parse().unwrap());
+    let mut reasons = BTreeSet::new();
+    for seed in 0..histories {
+        let (mut cluster, mut dice) = (Cluster::new(), Dice::new(seed));
+        random_inputs::inventory().into_iter().for_each(|change| cluster.put(change));
+        cluster.step(Step::Input(random_gateways::class()));
+        for turn in 0..80 {
+            let steps = random_gateways::steps(&mut dice, cluster.leader.planner.inputs());
+            let context = format!("seed {seed}, turn {turn}: {steps:?}");
+            steps.into_iter().for_each(|step| cluster.step(step));
+            cluster.assert_agrees_with_a_fresh_planner(&context);
+            cluster.settle();
+            cluster.assert_agrees_with_a_fresh_planner(&context);
+            cluster.assert_fresh_leader_writes_nothing(&context);
+            for report in cluster.leader.reports.values() {
+                let of_parents = report.parents.iter().flat_map(|parent| &parent.conditions);
+                let of_listeners = report.listeners.iter().flat_map(|listener| &listener.conditions);
+                reasons.extend(of_parents.chain(of_listeners).map(|condition| condition.reason.clone()));
+            }
+        }
+    }
+    // The histories must reach these, or the comparison would show little.
+    for reason in ["Accepted", "HostnameConflict", "NotAllowedByListeners", "RefNotPermitted", "NoValidCACertificate"] {
+        assert!(reasons.contains(reason), "{reason} is not among {reasons:?}");
+    }
 }
 
 /// The features that the specs use. The histories must reach these, or the comparison would show little.

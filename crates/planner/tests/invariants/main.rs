@@ -3,6 +3,7 @@
 
 mod every_input;
 mod history;
+mod random_gateways;
 mod random_inputs;
 mod store;
 

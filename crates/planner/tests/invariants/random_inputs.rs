@@ -8,8 +8,8 @@ use loadline_model::*;
 pub const START: i64 = 1000;
 /// How many different results [`Step::kind`] has.
 pub const KINDS: usize = 26;
-const NAMESPACES: [&str; 2] = ["a", "b"];
-const SERVICES: [&str; 3] = ["s0", "s1", "s2"];
+pub const NAMESPACES: [&str; 2] = ["a", "b"];
+pub const SERVICES: [&str; 3] = ["s0", "s1", "s2"];
 const HOSTNAMES: [&str; 3] = ["one.test", "two.test", "name.lb.test"];
 /// A pod, a Node, an address of a pool that is always there, and one of a pool that comes and goes.
 const MEMBERS: [&str; 4] = ["10.1.0.1", "10.0.0.1", "192.0.2.1", "203.0.113.1"];
@@ -53,7 +53,7 @@ impl Dice {
         Self(seed << 32)
     }
 
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 += 1;
         mix(self.0) as usize % bound
     }
@@ -62,7 +62,7 @@ impl Dice {
         self.below(2) == 0
     }
 
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())].clone()
     }
 
@@ -71,11 +71,11 @@ impl Dice {
     }
 
     /// One time in four, the input is removed.
-    fn maybe<T>(&mut self, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
+    pub fn maybe<T>(&mut self, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
         (self.below(4) > 0).then(|| make(self))
     }
 
-    fn name(&mut self, names: &[&str]) -> ObjectRef {
+    pub fn name(&mut self, names: &[&str]) -> ObjectRef {
         ObjectRef::new(self.pick(&NAMESPACES), self.pick(names))
     }
 
@@ -103,7 +103,7 @@ impl Dice {
         })
     }
 
-    fn keys(&mut self) -> std::collections::BTreeMap<String, String> {
+    pub fn keys(&mut self) -> std::collections::BTreeMap<String, String> {
         let sets: Vec<_> = (0..self.below(4)).map(|_| self.pick(&KEYS)).collect();
         sets.concat().into_iter().map(|(key, value)| (format!("loadline.io/{key}"), value.into())).collect()
     }
@@ -177,7 +177,7 @@ pub fn load_balancer(
 }
 
 /// A user's edit leaves an object's status and finalizers as they are.
-fn edited(name: ObjectRef, new: Option<Service>, inputs: &Inputs) -> Input {
+pub fn edited(name: ObjectRef, new: Option<Service>, inputs: &Inputs) -> Input {
     let old = inputs.services.get(&name).cloned().unwrap_or_default();
     let new = match new {
         Some(new) => Some(Service { status: old.status, finalizers: old.finalizers, ..new }),
@@ -222,7 +222,7 @@ fn owner(dice: &mut Dice, inputs: &Inputs) -> Input {
     }
 }
 
-fn object(dice: &mut Dice) -> Change {
+pub fn object(dice: &mut Dice) -> Change {
     match dice.below(7) {
         0 | 1 => {
             let name = dice.name(&SERVICES);

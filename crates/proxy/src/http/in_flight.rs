@@ -9,6 +9,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use loadline_members::{Member, Moment};
+use loadline_model::{Seconds, Tries};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::Client;
 use super::member::Attempt;
@@ -29,12 +31,25 @@ pub(super) struct Progress {
     pub upload_failed: Cell<bool>,
 }
 
+impl Progress {
+    pub fn new() -> Rc<Self> {
+        Rc::new(Self {
+            last: Cell::new(Moment::now()),
+            awaits_client: Cell::new(false),
+            is_uploaded: Cell::new(true),
+            upload_failed: Cell::new(false),
+        })
+    }
+}
+
 /// A request that is being forwarded. Its connection counts it until this is dropped.
 pub(super) struct InFlight {
     requests: Rc<Requests>,
     pub progress: Rc<Progress>,
-    server_timeout: Duration,
-    client_timeout: Duration,
+    server_timeout: Seconds,
+    client_timeout: Seconds,
+    /// The end of the time that the route's timeouts leave for this try.
+    deadline: Option<Pin<Box<Sleep>>>,
     is_answered: bool,
     _permit: Option<Permit>,
     /// The request's key among the connection's waiting requests, while it waits.
@@ -47,23 +62,28 @@ impl InFlight {
         // Each further stream of HTTP/2 may need a further connection to a member.
         let another = || client.session.permit.another().ok_or(Refusal::OutOfResources);
         let _permit = (requests.in_flight.get() > 0).then(another).transpose()?;
-        let server_timeout = attempt.route().and_then(|route| route.server_timeout).unwrap_or(idle_timeout).into();
+        let server_timeout = attempt.route().and_then(|route| route.server_timeout).unwrap_or(idle_timeout);
         requests.in_flight.set(requests.in_flight.get() + 1);
-        let progress = Rc::new(Progress {
-            last: Cell::new(Moment::now()),
-            awaits_client: Cell::new(false),
-            is_uploaded: Cell::new(true),
-            upload_failed: Cell::new(false),
-        });
         Ok(Self {
             requests,
-            progress,
+            progress: Progress::new(),
             server_timeout,
-            client_timeout: idle_timeout.into(),
+            client_timeout: idle_timeout,
+            deadline: None,
             is_answered: false,
             _permit,
             waiter: None,
         })
+    }
+
+    /// Ends the try at `deadline`. A timeout that is zero, or longer than the limit on a member's silence, lifts that
+    /// limit.
+    pub fn limit(&mut self, tries: &Tries, deadline: Option<Instant>) {
+        let mut timeouts = tries.request_timeout.into_iter().chain(tries.try_timeout);
+        if timeouts.any(|timeout| timeout.is_zero() || timeout > Duration::from(self.server_timeout)) {
+            self.server_timeout = Seconds(u32::MAX);
+        }
+        self.deadline = deadline.map(|deadline| Box::pin(sleep_until(deadline)));
     }
 
     /// Starts or ends a wait for the member, during which the connection doesn't count as idle.
@@ -87,9 +107,14 @@ impl InFlight {
         self.is_answered = true;
     }
 
-    /// Passes on a `step` of the response's body, unless a side has fallen silent or the member's drain is over.
+    /// Passes on a `step` of the response's body, unless a side has fallen silent, or the deadline or the member's
+    /// drain is over.
     pub fn watch<T>(&mut self, cx: &mut Context<'_>, member: &Member, step: Poll<T>) -> Poll<io::Result<T>> {
         self.set_waiting(step.is_pending());
+        if self.deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(cx).is_ready()) {
+            tracing::debug!(member = %member.address, "a route's timeout cut a response's body short");
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        }
         let Poll::Ready(step) = step else {
             if ready!(self.poll_silence(cx, member)) == Refusal::MemberSilent {
                 member.report_answer(false);
@@ -107,7 +132,7 @@ impl InFlight {
         self.progress.last.set(Moment::now());
     }
 
-    /// Waits for `step`, unless a side falls silent first.
+    /// Waits for `step`, unless a side falls silent first. The caller's timer must wake the task at the deadline.
     pub fn in_time<F: Future + Unpin>(
         &self,
         member: &Member,
@@ -115,6 +140,9 @@ impl InFlight {
     ) -> impl Future<Output = Result<F::Output, Refusal>> {
         poll_fn(move |cx| match Pin::new(&mut step).poll(cx) {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending if self.deadline.as_ref().is_some_and(|timer| timer.deadline() <= Instant::now()) => {
+                Poll::Ready(Err(Refusal::TryTimeout))
+            }
             Poll::Pending => self.poll_silence(cx, member).map(Err),
         })
     }

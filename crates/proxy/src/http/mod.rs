@@ -8,18 +8,23 @@
 //! ```
 
 mod client;
+mod filtering;
 mod front_end;
 mod in_flight;
 mod member;
+mod mirror;
 mod pipeline;
 mod refusal;
 mod request_body;
+mod request_log;
 mod response_body;
+mod tries;
 
 pub(crate) use client::Client;
 pub use front_end::FrontEndKind;
 pub(crate) use front_end::serve;
 pub(crate) use member::Pool;
+pub(crate) use mirror::MirrorBudget;
 
 /// The limit on the bytes of a request's or a response's head.
 const MAX_HEAD: usize = 64 * 1024;

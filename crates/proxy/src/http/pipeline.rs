@@ -1,13 +1,13 @@
 //! The one way that every HTTP request takes: check, route, filter, forward and log.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hyper::StatusCode;
 use loadline_http::{
-    ACME_CHALLENGE_PATH, Context, Fields, LocalResponse, MatchInput, RequestHead, ResponseHead, Step, Version,
-    on_request, on_response, without_port,
+    ACME_CHALLENGE_PATH, ConnectionOptions, Context, Fields, LocalResponse, MatchInput, RequestHead, ResponseHead,
+    Version, on_response,
 };
-use loadline_model::{ChallengeKind, Owner};
+use loadline_model::{ChallengeKind, Split};
 
 use super::Client;
 use super::front_end::FrontEnd;
@@ -16,7 +16,8 @@ use super::member::{Attempt, direct, sender};
 use super::refusal::Refusal;
 use super::request_body::RequestBody;
 use super::response_body::ResponseBody;
-use crate::access_log::{self, Entry, bounded};
+use super::tries;
+use crate::access_log::bounded;
 use crate::listener::{Config, count};
 use crate::session::CloseReason;
 
@@ -37,7 +38,15 @@ pub(super) struct Exchange<'a, F> {
     /// The request is on its way to a response.
     is_pending: bool,
     /// The client sent no Host, so the one in `head` is Loadline's.
-    lacked_host: bool,
+    pub lacked_host: bool,
+}
+
+/// What a request needs of its connection to a member.
+#[derive(Clone, Copy)]
+pub(super) struct Needs {
+    /// A direct connection won't do, even if the body is whole.
+    pub hyper: bool,
+    pub upgrade: bool,
 }
 
 /// A client of HTTP/2 can cancel a request, and any connection can be closed under one.
@@ -97,28 +106,21 @@ pub(super) async fn handle<'a, F: FrontEnd>(
 }
 
 impl<F: FrontEnd> Exchange<'_, F> {
-    async fn serve(&mut self, body: RequestBody<'_>) -> Result<Response<F::Head>, Refusal> {
+    async fn serve(&mut self, mut body: RequestBody<'_>) -> Result<Response<F::Head>, Refusal> {
         self.head.check().map_err(Refusal::BadRequest)?;
         let options = self.head.take_connection_options();
         self.route()?;
-        if let Some(local) = self.filter()? {
+        if let Some(local) = self.filter(&mut body, options.is_upgrade)? {
             return self.respond_locally(local).ok_or(Refusal::BrokenFilter);
         }
 
-        let client = self.client;
-        let in_flight = InFlight::begin(client, &self.attempt)?;
-        self.complete_head(&body);
-        // hyper sends this itself for HTTP/1.1, as soon as the body is first read.
-        if options.expects_continue && body.is_streaming() && self.head.version == Version::Http2 {
-            self.front_end.send_interim(&ResponseHead::new(100, "Continue", Fields::default()));
-        }
-        client.is_logged_in.set(client.is_logged_in.get() || options.is_login);
-        // NTLM and Negotiate authenticate one member connection. It must be hyper's, which can carry any later request.
-        let needs_hyper = options.is_upgrade || client.is_logged_in.get() || self.attempt.has_http2_members();
+        let in_flight = InFlight::begin(self.client, &self.attempt)?;
+        let needs = self.prepare(&body, options);
+        // The rarer ways are boxed, so that other requests don't carry their state.
         match body {
-            RequestBody::Whole(body) if !needs_hyper => direct::forward(self, body, in_flight).await,
-            // This is boxed, so that other requests don't carry its state.
-            body => Box::pin(sender::forward(self, body, in_flight, options.is_upgrade)).await,
+            body if self.attempt.tries().is_some() => Box::pin(tries::forward(self, body, in_flight, needs)).await,
+            RequestBody::Whole(body) if !needs.hyper => direct::forward(self, body, in_flight).await,
+            body => Box::pin(sender::forward(self, body, in_flight, needs.upgrade)).await,
         }
     }
 
@@ -141,45 +143,35 @@ impl<F: FrontEnd> Exchange<'_, F> {
 
     fn route(&mut self) -> Result<(), Refusal> {
         let config = &self.attempt.config;
-        let input = MatchInput::request(self.client.sni.as_deref(), self.head.host(), self.head.path());
-        if self.head.version == Version::Http2 && config.is_misdirected(input) {
+        let input = MatchInput::of(self.client.sni.as_deref(), &self.head);
+        if config.is_misdirected(input, self.head.version == Version::Http2) {
             return Err(Refusal::Misdirected);
         }
-        self.attempt.route_id = Some(config.router.index.find(input).ok_or(Refusal::NoMember)?);
+        self.attempt.route_id = Some(config.router.index.find(input).ok_or(Refusal::NoRoute)?);
         Ok(())
     }
 
-    /// Runs the route's filters, and returns the response of one that answers the request itself.
-    fn filter(&mut self) -> Result<Option<LocalResponse>, Refusal> {
-        for filter in self.attempt.filters() {
-            match on_request(filter, &mut self.head, &mut self.context) {
-                Step::Continue => {}
-                Step::Respond(response) => return Ok(Some(response)),
-                _ => return Err(Refusal::BrokenFilter),
-            }
+    /// Makes a request that has passed its filters ready to be forwarded.
+    fn prepare(&mut self, body: &RequestBody<'_>, options: ConnectionOptions) -> Needs {
+        let client = self.client;
+        self.lacked_host = complete_head(&mut self.head, client, body);
+        // hyper sends this itself for HTTP/1.1, as soon as the body is first read.
+        if options.expects_continue && body.is_streaming() && self.head.version == Version::Http2 {
+            self.front_end.send_interim(&ResponseHead::new(100, "Continue", Fields::default()));
         }
-        Ok(None)
+        client.is_logged_in.set(client.is_logged_in.get() || options.is_login);
+        // NTLM and Negotiate authenticate one member connection. It must be hyper's, which can carry any later request.
+        let hyper = options.is_upgrade || client.is_logged_in.get() || self.attempt.has_http2_members();
+        Needs { hyper, upgrade: options.is_upgrade }
     }
 
-    /// Adds what HTTP/1.1 requires, and other versions let a client leave out.
-    fn complete_head(&mut self, body: &RequestBody<'_>) {
-        let head = &mut self.head;
-        if head.fields.first("host").is_none_or(<[u8]>::is_empty) {
-            self.lacked_host = true;
-            head.fields.set("host", self.client.flow.listener.to_string().into_bytes());
-        }
-        // Some servers answer 411 to such a request if it states no length.
-        if head.version == Version::Http2 && !body.is_streaming() && matches!(head.method, "POST" | "PUT" | "PATCH") {
-            head.fields.set("content-length", &b"0"[..]);
-        }
-    }
-
-    /// Passes a response's head through the route's filters to the front end. `member` is the mark of the member that
-    /// answered, which is a hash of its address.
+    /// Passes a response's head through the backend's and the route's filters to the front end. `member` is the mark of
+    /// the member that answered, which is a hash of its address.
     pub fn encode(&self, mut head: ResponseHead<'_>, member: Option<u64>) -> Option<F::Head> {
         let mut context = self.context;
         context.answering_member = member;
-        self.attempt.filters().iter().rev().for_each(|filter| on_response(filter, &mut head, &context));
+        let filters = self.attempt.route_filters().iter().chain(self.attempt.backend_filters());
+        filters.rev().for_each(|filter| on_response(filter, &mut head, &context));
         self.front_end.encode(head)
     }
 
@@ -196,47 +188,29 @@ impl<F: FrontEnd> Exchange<'_, F> {
         if refusal.ends_the_connection() {
             self.client.session.finish(CloseReason::BadRequest);
         }
-        self.respond_locally(refusal.response())
+        // Only Gateway API's routes, which are strict, answer in gRPC's terms.
+        let is_grpc = is_grpc(&self.head) && self.attempt.route().is_none_or(|route| route.split == Split::Strict);
+        self.respond_locally(is_grpc.then(|| refusal.grpc_response()).flatten().unwrap_or_else(|| refusal.response()))
     }
+}
 
-    /// The query is left out of both logs, since it often holds secrets.
-    fn log(&self, status: u16, refusal: Option<Refusal>, took: Duration) {
-        let (Self { client, head, attempt, .. }, config) = (self, &self.attempt.config);
-        let error = || refusal.map(|refusal| refusal.describe().1);
-        let host = || {
-            bounded(
-                head.authority
-                    .map(without_port)
-                    .or_else(|| head.host().filter(|_| !self.lacked_host))
-                    .unwrap_or_default(),
-            )
-        };
-        client.requests.count(F::KIND, status, took);
-        tracing::debug!(
-            listener = %client.flow.listener,
-            client = %client.flow.client,
-            front_end = F::KIND.name(),
-            method = bounded(head.method),
-            host = host(),
-            path = bounded(head.path()),
-            route = attempt.route_id.map(|id| config.router.describe(id)),
-            member = attempt.last_member.map(tracing::field::display),
-            retries = attempt.retries(),
-            status,
-            error = error(),
-            "answered a request"
-        );
-        let write = |owner: &Owner| {
-            let (method, path, version) = (bounded(head.method), bounded(head.path()), head.version.as_str());
-            let entry = Entry::Request { method, host: host(), path, version, status, error: error() };
-            access_log::write(owner, client.flow, attempt.last_member, entry, took);
-        };
-        match attempt.route() {
-            Some(route) if route.is_logged => write(&route.owner),
-            Some(_) => {}
-            None => config.access_log.iter().for_each(|name| write(&Owner::of(name))),
-        }
+/// Adds what HTTP/1.1 requires, and other versions let a client leave out. Returns whether the head lacked a Host.
+pub(super) fn complete_head(head: &mut RequestHead<'_>, client: &Client, body: &RequestBody<'_>) -> bool {
+    let lacked_host = head.fields.first("host").is_none_or(<[u8]>::is_empty);
+    if lacked_host {
+        head.fields.set("host", client.flow.listener.to_string().into_bytes());
     }
+    // Some servers answer 411 to such a request if it states no length.
+    if head.version == Version::Http2 && !body.is_streaming() && matches!(head.method, "POST" | "PUT" | "PATCH") {
+        head.fields.set("content-length", &b"0"[..]);
+    }
+    lacked_host
+}
+
+fn is_grpc(head: &RequestHead<'_>) -> bool {
+    const GRPC: &[u8] = b"application/grpc";
+    let start = head.fields.first("content-type").and_then(|value| value.get(..GRPC.len()));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(GRPC))
 }
 
 fn challenge_answer(config: &Config, path: &str) -> Option<LocalResponse> {

@@ -13,6 +13,8 @@ use crate::listener::{Listener, count};
 
 /// A listener logs at most one failure in this time, and counts them all.
 const LOG_EVERY: Duration = Duration::from_secs(1);
+const GRPC_UNIMPLEMENTED: u8 = 12;
+const GRPC_UNAVAILABLE: u8 = 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
@@ -21,7 +23,10 @@ pub(super) enum Refusal {
     BadBody,
     Misdirected,
     ClientSilent,
+    NoRoute,
     BrokenFilter,
+    NoBackend,
+    InvalidBackend,
     NoMember,
     OutOfResources,
     ConnectRefused,
@@ -32,6 +37,8 @@ pub(super) enum Refusal {
     MemberClosed,
     BadReply,
     MemberSilent,
+    TryTimeout,
+    RequestTimeout,
 }
 
 impl Refusal {
@@ -47,10 +54,23 @@ impl Refusal {
         }
     }
 
+    /// Whether this can only come from a connection that was never set up.
+    pub fn is_failed_connect(self) -> bool {
+        matches!(
+            self,
+            Self::ConnectRefused
+                | Self::ConnectUnroutable
+                | Self::ConnectTimeout
+                | Self::BadCertificate(_)
+                | Self::TlsFailed
+        )
+    }
+
     /// The status, the error's name in RFC 9209, and an explanation for people.
     pub fn describe(self) -> (StatusCode, &'static str, &'static str) {
         let (bad_gateway, unavailable, timeout) =
             (StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT);
+        let misconfigured = |why| (StatusCode::INTERNAL_SERVER_ERROR, "proxy_configuration_error", why);
         match self {
             Self::BadRequest(bad) => (
                 StatusCode::from_u16(bad.status()).unwrap_or(StatusCode::BAD_REQUEST),
@@ -59,11 +79,10 @@ impl Refusal {
             ),
             Self::BadTarget => (StatusCode::BAD_REQUEST, "http_request_error", "its target or Host is malformed"),
             Self::BadBody => (StatusCode::BAD_REQUEST, "http_request_error", "its body is malformed or cut short"),
-            Self::BrokenFilter => (
-                StatusCode::INTERNAL_SERVER_ERROR,
-                "proxy_configuration_error",
-                "a filter of its route can't be applied",
-            ),
+            Self::NoRoute => (StatusCode::NOT_FOUND, "destination_not_found", "no route matches the request"),
+            Self::BrokenFilter => misconfigured("a filter of its route can't be applied"),
+            Self::NoBackend => misconfigured("its route has no backend with a weight"),
+            Self::InvalidBackend => misconfigured("its backend is invalid, and the route's status says why"),
             Self::Misdirected => {
                 (StatusCode::MISDIRECTED_REQUEST, "http_request_denied", "this host needs a connection of its own")
             }
@@ -84,6 +103,12 @@ impl Refusal {
                 (bad_gateway, "http_protocol_error", "the member's answer is not valid HTTP, or its head is too large")
             }
             Self::MemberSilent => (timeout, "http_response_timeout", "the member was silent for the server timeout"),
+            Self::TryTimeout => {
+                (timeout, "http_response_timeout", "the member did not answer within the route's backend timeout")
+            }
+            Self::RequestTimeout => {
+                (timeout, "http_response_timeout", "no answer came within the route's request timeout")
+            }
         }
     }
 
@@ -102,13 +127,35 @@ impl Refusal {
 
     /// After a bad request, it is in doubt where the next one starts.
     pub fn ends_the_connection(self) -> bool {
-        self.describe().0.is_client_error() && self != Self::Misdirected
+        self.describe().0.is_client_error() && !matches!(self, Self::Misdirected | Self::NoRoute)
     }
 
     pub fn response(self) -> LocalResponse {
-        let (status, error, details) = self.describe();
+        let (status, _, details) = self.describe();
         LocalResponse::text(status.as_u16(), format!("{status}: {details}\n"))
-            .with_field("proxy-status", format!("loadline; error={error}; details=\"{details}\""))
+            .with_field("proxy-status", self.proxy_status())
+    }
+
+    /// The response for a client of gRPC, if Gateway API gives this refusal a gRPC status. It is only a head.
+    pub fn grpc_response(self) -> Option<LocalResponse> {
+        let code = match self {
+            Self::NoRoute => GRPC_UNIMPLEMENTED,
+            Self::NoBackend | Self::InvalidBackend | Self::NoMember => GRPC_UNAVAILABLE,
+            _ => return None,
+        };
+        let mut response = LocalResponse::text(200, "");
+        response.fields.set("content-type", &b"application/grpc"[..]);
+        let response = response.with_field("grpc-status", code.to_string());
+        Some(
+            response
+                .with_field("grpc-message", self.describe().2.into())
+                .with_field("proxy-status", self.proxy_status()),
+        )
+    }
+
+    fn proxy_status(self) -> String {
+        let (_, error, details) = self.describe();
+        format!("loadline; error={error}; details=\"{details}\"")
     }
 }
 

@@ -8,6 +8,10 @@ use hyper::HeaderMap;
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::header::CONTENT_LENGTH;
 
+use super::mirror::{CopiedBody, Tee};
+
+pub(super) type BodyError = Box<dyn std::error::Error + Send + Sync>;
+
 pub(super) enum RequestBody<'a> {
     /// The body has come with the head. It is empty for a request that has none.
     Whole(&'a [u8]),
@@ -20,6 +24,10 @@ pub(super) enum BodyStream {
     Http1(Incoming),
     /// The number is how many bytes are still to come, if the client stated a length. `h2` enforces that length.
     Http2(RecvStream, Option<u64>),
+    /// A body that a mirror gets too.
+    Teed(Box<Tee>),
+    /// What a mirror gets of a body. Its head states the length, if the client did.
+    Copied(CopiedBody),
 }
 
 impl RequestBody<'_> {
@@ -46,7 +54,7 @@ impl RequestBody<'_> {
 
 impl Body for BodyStream {
     type Data = Bytes;
-    type Error = Box<dyn std::error::Error + Send + Sync>;
+    type Error = BodyError;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         let (stream, left) = match self.get_mut() {
@@ -55,6 +63,8 @@ impl Body for BodyStream {
             }
             Self::Http1(body) => return Pin::new(body).poll_frame(cx).map_err(Into::into),
             Self::Http2(stream, left) => (stream, left),
+            Self::Teed(tee) => return tee.poll_frame(cx),
+            Self::Copied(copy) => return copy.poll_frame(cx),
         };
         let Some(data) = ready!(stream.poll_data(cx)).transpose()? else {
             return Poll::Ready(ready!(stream.poll_trailers(cx))?.map(|trailers| Ok(Frame::trailers(trailers))));
@@ -69,6 +79,8 @@ impl Body for BodyStream {
             Self::Buffered(bytes) => bytes.is_empty(),
             Self::Http1(body) => body.is_end_stream(),
             Self::Http2(stream, _) => stream.is_end_stream(),
+            Self::Teed(tee) => tee.body.is_end_stream(),
+            Self::Copied(copy) => copy.is_end_stream(),
         }
     }
 
@@ -77,6 +89,8 @@ impl Body for BodyStream {
             Self::Buffered(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Self::Http1(body) => body.size_hint(),
             Self::Http2(_, left) => left.map_or_else(SizeHint::new, SizeHint::with_exact),
+            Self::Teed(tee) => tee.body.size_hint(),
+            Self::Copied(_) => SizeHint::new(),
         }
     }
 }

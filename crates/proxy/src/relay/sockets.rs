@@ -144,7 +144,7 @@ impl Drop for SocketRelay<'_> {
                 .freeze()
                 .and_then(|(halves, sockets)| handover::keep(self.worker, self.session, halves, sockets))
                 .is_err(),
-            Some(CloseReason::Barred) => true,
+            Some(CloseReason::Barred | CloseReason::OwnerChanged | CloseReason::ProtocolChanged) => true,
             _ => self.session.member.get().is_some_and(|member| member.is_removed()),
         };
         for index in 0..2 {

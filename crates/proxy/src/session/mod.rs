@@ -1,6 +1,7 @@
 //! A session is one client's connection or UDP flow. It has what the worker needs to bound it, time it out and count
 //! its bytes.
 
+mod admission;
 mod close;
 mod requests;
 mod table;
@@ -13,16 +14,17 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+pub(crate) use admission::Admission;
 pub(crate) use close::CloseReason;
 use loadline_members::{Direction, Flow, InUse, Moment};
-use loadline_model::Owner;
+use loadline_model::{Owner, TlsMode};
 pub(crate) use requests::Requests;
 pub(crate) use table::{OpenSession, Sessions};
 use tokio::task::AbortHandle;
 
 use crate::access_log::{self, Entry};
 use crate::budget::Permit;
-use crate::guard::{Handshake, Layer};
+use crate::guard::{ChosenHost, Handshake};
 use crate::listener::{Config, Listener, count};
 
 pub(crate) struct Session {
@@ -35,11 +37,7 @@ pub(crate) struct Session {
     pub requests: RefCell<Option<Rc<Requests>>>,
     /// The session is a relay between two plain sockets, which another process can take over.
     pub is_movable: Cell<bool>,
-    layer: RefCell<Layer>,
-    /// The owner of the virtual host that the client connected to. Only sessions with TLS or HTTP note it.
-    owner: RefCell<Option<Arc<Owner>>>,
-    /// The version of the last guard that admitted the session.
-    admitted_by: Cell<u32>,
+    admission: RefCell<Admission>,
     task: OnceCell<AbortHandle>,
     close_reason: Cell<Option<CloseReason>>,
     last_active: Cell<Moment>,
@@ -62,10 +60,9 @@ impl Session {
     fn open(permit: Permit, listener: &Arc<Listener>, config: &Config, flow: Flow) -> Self {
         count(&listener.counters.accepted);
         count(&listener.counters.open);
-        let logged = config.access_log.as_ref().filter(|_| config.http.is_none()).map(|name| {
+        let logged = config.access_log.as_ref().filter(|_| config.has_relays()).map(|name| {
             Box::new(Logged { owner: Owner::of(name), flow, opened: Cell::new(Instant::now()), bytes: Cell::default() })
         });
-        let is_plain_http = config.http.is_some() && !config.terminates_tls();
         Self {
             listener: Arc::clone(listener),
             permit,
@@ -73,9 +70,7 @@ impl Session {
             member: OnceCell::new(),
             requests: RefCell::new(None),
             is_movable: Cell::new(false),
-            layer: RefCell::new(if config.terminates_tls() { Layer::Handshaking } else { Layer::Plain }),
-            owner: RefCell::new(is_plain_http.then(|| config.router.owner_for(None).cloned()).flatten()),
-            admitted_by: Cell::new(config.guard.version),
+            admission: RefCell::new(Admission::new(config)),
             task: OnceCell::new(),
             close_reason: Cell::new(None),
             last_active: Cell::new(Moment::now()),
@@ -87,34 +82,30 @@ impl Session {
 
     /// `config` must be the one that the handshake was made with. An edit during the handshake then still counts.
     pub fn note_handshake(&self, handshake: Handshake, config: &Config) {
-        self.owner.replace(config.router.owner_for(handshake.server_name.as_deref()).cloned());
-        self.layer.replace(Layer::Tls(Box::new(handshake)));
-        self.admitted_by.set(config.guard.version);
+        self.admission.replace(Admission::after_handshake(handshake, config));
+    }
+
+    /// Notes that the connection goes on to a member with its handshake. `chosen` must come from `config`.
+    pub fn note_passthrough(&self, chosen: ChosenHost, config: &Config) {
+        self.admission.replace(Admission::by_host(chosen, config));
     }
 
     pub fn has_tls(&self) -> bool {
-        !matches!(*self.layer.borrow(), Layer::Plain)
+        self.admission.borrow().has_tls()
     }
 
     pub fn server_name(&self) -> Option<Rc<str>> {
-        if let Layer::Tls(handshake) = &*self.layer.borrow() { handshake.server_name.clone() } else { None }
+        self.admission.borrow().server_name().cloned()
+    }
+
+    /// The mode of the session's virtual host, if that has TLS settings.
+    pub fn tls_mode(&self) -> Option<TlsMode> {
+        self.admission.borrow().tls_mode()
     }
 
     /// Why an edit since the session was admitted means that it must end, if one does.
     pub fn objection(&self, config: &Config) -> Option<CloseReason> {
-        if self.admitted_by.get() == config.guard.version {
-            return None;
-        }
-        if !config.guard.admits(self.client.ip(), &self.layer.borrow()) {
-            return Some(CloseReason::Barred);
-        }
-        // A stream to one member can't reach the new owner's members, so it drains as after any other edit.
-        let is_anothers = |owner: &Arc<Owner>| config.router.owner_for(self.server_name().as_deref()) != Some(owner);
-        if self.member.get().is_none() && self.owner.borrow().as_ref().is_some_and(is_anothers) {
-            return Some(CloseReason::OwnerChanged);
-        }
-        self.admitted_by.set(config.guard.version);
-        None
+        self.admission.borrow_mut().objection(config, self.client.ip(), self.member.get().is_some())
     }
 
     /// Restarts the idle timeout.
@@ -194,7 +185,9 @@ impl Session {
             "a connection closed"
         );
         // The next process writes the line for a connection that it has taken over.
-        if let Some(logged) = self.logged.as_deref().filter(|_| reason != Some(CloseReason::HandedOver)) {
+        // Where a port has both relays and HTTPS, each request has had a line instead.
+        let needs_line = || reason != Some(CloseReason::HandedOver) && self.tls_mode() != Some(TlsMode::Https);
+        if let Some(logged) = self.logged.as_deref().filter(|_| needs_line()) {
             let ([bytes_from_client, bytes_to_client], protocol) = (logged.bytes.get(), self.listener.key.protocol);
             let entry = Entry::Connection { protocol, bytes_from_client, bytes_to_client };
             access_log::write(&logged.owner, logged.flow, member, entry, logged.opened.get().elapsed());

@@ -93,6 +93,8 @@ impl Sessions {
                     session.end(CloseReason::Barred);
                     continue;
                 }
+                // A stream to one member has no last request to wait for, even if it began as HTTP.
+                Some(reason) if session.member.get().is_some() => session.end(reason),
                 // Requests that are under way have reached the former owner's members, and may finish.
                 Some(reason) => session.finish(reason),
                 None => {}

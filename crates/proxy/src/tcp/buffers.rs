@@ -46,6 +46,15 @@ impl Buffers {
         Ok(length)
     }
 
+    /// What the client has sent so far, which stays in its socket.
+    pub(super) fn peek(&mut self, client: impl AsFd) -> Result<&[u8]> {
+        match recv(client, &mut self.scratch[..], RecvFlags::PEEK) {
+            Ok((length, _)) => Ok(&self.scratch[..length]),
+            Err(Errno::AGAIN) => Ok(&[]),
+            Err(error) => Err(error),
+        }
+    }
+
     pub fn take_pipe(&mut self) -> Option<Pipe> {
         if self.spare_pipes.is_empty() && self.pipes < MAX_PIPES {
             let (reader, writer) = pipe_with(PipeFlags::NONBLOCK | PipeFlags::CLOEXEC).ok()?;

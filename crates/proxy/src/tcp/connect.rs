@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loadline_http::MatchInput;
-use loadline_members::{Connector, Flow, InUse, Moment, is_own_fault};
+use loadline_http::{MatchInput, RouteId};
+use loadline_members::{Connector, Flow, Group, InUse, Moment, is_own_fault};
+use loadline_model::{Backend, ObjectRef, Split};
 use rustix::io::Errno;
 use rustix::net::{SocketType, sockopt};
 use tokio::net::TcpStream;
@@ -14,6 +15,7 @@ use tokio::time::timeout;
 
 use super::BOTH_WAYS;
 use crate::listener::count;
+use crate::router::Router;
 use crate::session::{CloseReason, Session};
 use crate::socket::{Socket, register, towards};
 
@@ -36,8 +38,8 @@ pub(super) async fn to_member<T>(
     speaks_first: bool,
     open: impl AsyncFn(Socket, Opening) -> io::Result<T>,
 ) -> Option<T> {
-    let mut tried = Vec::new();
-    while let Some(Try { member, opening, time_limit, retries }) = next_try(session, sni, flow, &tried) {
+    let mut tried = Tried::default();
+    while let Some(Try { member, opening, time_limit, retries }) = next_try(session, sni, flow, &mut tried) {
         let speaks_first = speaks_first || !opening.header.is_empty();
         let opened = timeout(time_limit, async { open(connect(opening.member, speaks_first).await?, opening).await });
         let error = match opened.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
@@ -53,8 +55,8 @@ pub(super) async fn to_member<T>(
             break;
         }
         member.report_failure(Moment::now());
-        tried.push(member.address);
-        if tried.len() > retries as usize {
+        tried.members.push(member.address);
+        if tried.members.len() > retries as usize {
             break;
         }
     }
@@ -63,6 +65,32 @@ pub(super) async fn to_member<T>(
         session.note_close(CloseReason::NoMember);
     }
     None
+}
+
+/// What a connection's earlier tries have used.
+#[derive(Default)]
+struct Tried {
+    members: Vec<SocketAddr>,
+    /// The group that a strict split has chosen. It is kept by name, since an edit between two tries may move it.
+    group: Option<ObjectRef>,
+}
+
+impl Tried {
+    /// Under a strict split, a retry stays with its backend for as long as the route has that.
+    fn pick<'a>(&mut self, router: &'a Router, id: RouteId, flow: Flow) -> Option<(&'a Group, InUse)> {
+        let route = router.index.route(id)?;
+        if route.split != Split::Strict || route.backends.len() == 1 {
+            return router.pick(id, None, flow, &self.members);
+        }
+        let is_chosen = |backend: &Backend| {
+            let group = backend.group.and_then(|group| router.groups.get(group));
+            backend.weight > 0 && group.is_some_and(|group| self.group.as_ref() == Some(&group.service))
+        };
+        let backend = route.backends.iter().position(is_chosen).or_else(|| router.choose_backend(id, flow))?;
+        let (group, member) = router.pick_in(id, backend, None, flow, &self.members)?;
+        self.group = Some(group.service.clone());
+        Some((group, member))
+    }
 }
 
 struct Try {
@@ -74,20 +102,20 @@ struct Try {
 }
 
 /// The configuration is read again for each try, since it may have changed while the last one waited.
-fn next_try(session: &Session, sni: Option<&str>, flow: Flow, tried: &[SocketAddr]) -> Option<Try> {
+fn next_try(session: &Session, sni: Option<&str>, flow: Flow, tried: &mut Tried) -> Option<Try> {
     let config = session.listener.config.load();
     if let Some(reason) = session.objection(&config) {
         session.note_close(reason);
         return None;
     }
     let route = config.router.index.find(MatchInput::connection(sni))?;
-    let (group, member) = config.router.pick(route, None, flow, tried)?;
+    let (group, member) = tried.pick(&config.router, route, flow)?;
     tracing::debug!(
         listener = %flow.listener,
         client = %flow.client,
         route = config.router.describe(route),
         member = %member.address,
-        retries = tried.len(),
+        retries = tried.members.len(),
         "routed a connection"
     );
     let opening = Opening {

@@ -1,5 +1,6 @@
-//! Reads the server name from a ClientHello that a member will answer.
+//! Reads the server name from a ClientHello that a member may answer.
 
+use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
@@ -30,7 +31,9 @@ impl Reader {
     fn read(&mut self, opening: &[u8]) -> ControlFlow<Option<String>> {
         let opening = &opening[..opening.len().min(MAX_HELLO)];
         loop {
-            let mut rest = match &opening[self.parsed..] {
+            // A peek at a socket that has since been reset may return fewer bytes than the last one did.
+            let Some(unparsed) = opening.get(self.parsed..) else { return Break(None) };
+            let mut rest = match unparsed {
                 [HANDSHAKE_RECORD, 3, _, rest @ ..] => rest,
                 [] | [HANDSHAKE_RECORD] | [HANDSHAKE_RECORD, 3] => break,
                 _ => return Break(None),
@@ -85,6 +88,21 @@ pub(super) async fn server_name(worker: &Worker, client: &Socket, opening: &mut 
             }
             ready.clear_ready();
         }
+    }
+}
+
+/// Waits for the server name, and leaves the ClientHello in the socket, for either rustls or a member.
+pub(super) async fn peek_server_name(worker: &Worker, client: &Socket) -> io::Result<Option<String>> {
+    let (mut reader, deadline) = (Reader::default(), Instant::now() + REST_TIMEOUT);
+    loop {
+        let mut ready = timeout_at(deadline, client.readable()).await??;
+        if let Break(name) = reader.read(worker.tcp.borrow_mut().peek(client)?) {
+            return Ok(name);
+        }
+        if ready.ready().is_read_closed() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        ready.clear_ready();
     }
 }
 

@@ -3,6 +3,7 @@
 mod buffers;
 mod connect;
 pub(crate) mod hello;
+mod passthrough;
 mod secure;
 
 use std::convert::Infallible;
@@ -20,9 +21,9 @@ use rustix::io::Errno;
 use rustix::net::{SocketFlags, acceptfrom_with, sockopt};
 use tokio::io::Interest;
 
-use crate::listener::{Listener, count};
+use crate::listener::{Config, Listener, count};
 use crate::relay::SocketRelay;
-use crate::session::{CloseReason, OpenSession};
+use crate::session::{CloseReason, OpenSession, Session};
 use crate::socket::{Socket, register};
 use crate::worker::Worker;
 
@@ -62,11 +63,16 @@ fn admit(worker: &Rc<Worker>, listener: &Arc<Listener>, stream: OwnedFd, client:
     let asked_for = config.range.as_ref().and_then(|_| rustix::net::getsockname(&stream).ok()?.try_into().ok());
     let flow = Flow { client, listener: asked_for.unwrap_or(listener.key.address) };
     // While a challenge is open, a barred client is let in far enough to show whether it is the CA.
-    let (refusals, reason) = if !config.allow.admits(client.ip()) && config.challenges.is_empty() {
+    let may_be_ca = || !config.challenges.is_empty() && config.tls_hosts.is_none();
+    let (refusals, reason) = if !config.allow.admits(client.ip()) && !may_be_ca() {
         (&listener.counters.refused_by_access, "the listener's access rules bar the client")
     } else if let Some(permit) = worker.sessions.take_permit(listener, config.rate) {
         let (sessions, worker) = (&worker.sessions, Rc::clone(worker));
         match config.http.is_some() || config.terminates_tls() {
+            true if config.tls_hosts.as_ref().is_some_and(|hosts| hosts.has_passthrough) => {
+                sessions
+                    .start(permit, listener, &config, flow, |session| passthrough::serve(worker, session, stream, flow))
+            }
             true => {
                 sessions.start(permit, listener, &config, flow, |session| secure::serve(worker, session, stream, flow))
             }
@@ -89,16 +95,27 @@ async fn forward(worker: Rc<Worker>, session: OpenSession, client: OwnedFd, flow
         return session.note_close(CloseReason::Reset);
     };
     // The first steps are boxed, so that an idle connection doesn't carry their state.
-    let routes_by_name = session.listener.config.load().router.index.has_choices();
+    let routes_by_name = routes_by_name(&session.listener.config.load());
     let sni = if routes_by_name { Box::pin(hello::server_name(&worker, &client, &mut opening)).await } else { None };
     let from_client = opening.len();
-    session.charge(Direction::FromClient, from_client);
+    let connected = Box::pin(open_member(&session, sni.as_deref(), flow, &mut opening)).await;
+    let Some(member) = connected else { return reset_on_close(&client) };
+    SocketRelay::new(&worker, &session, [client, member], opening, from_client).run().await;
+}
+
+/// A listener with no route refuses its clients at once, instead of waiting for a name.
+fn routes_by_name(config: &Config) -> bool {
+    config.router.index.has_choices() && config.router.table().routes().next().is_some()
+}
+
+/// Connects to a member for a plain relay. `opening` has the client's first bytes, and gains any PROXY header.
+async fn open_member(session: &Session, sni: Option<&str>, flow: Flow, opening: &mut Vec<u8>) -> Option<Socket> {
+    session.charge(Direction::FromClient, opening.len());
     let with_header = async |socket, connect::Opening { header, .. }| Ok((socket, header));
-    let connected = Box::pin(connect::to_member(&session, sni.as_deref(), flow, from_client > 0, with_header)).await;
-    let Some((member, header)) = connected else { return reset_on_close(&client) };
+    let (member, header) = connect::to_member(session, sni, flow, !opening.is_empty(), with_header).await?;
     session.touch();
     opening.splice(..0, header);
-    SocketRelay::new(&worker, &session, [client, member], opening, from_client).run().await;
+    Some(member)
 }
 
 /// Makes the peer see an error, where an orderly close would look like a complete answer.

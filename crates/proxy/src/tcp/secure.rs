@@ -1,11 +1,12 @@
 //! Serves the connections of listeners that terminate TLS or speak HTTP.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
 use loadline_members::Flow;
+use loadline_model::TlsMode;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -13,6 +14,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::connect::{self, Opening, into_stream};
+use super::reset_on_close;
 use crate::guard::Handshake;
 use crate::http;
 use crate::listener::count;
@@ -22,6 +24,8 @@ use crate::stream::{ClientStream, Metered};
 use crate::worker::Worker;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The record of the fatal alert `unrecognized_name` (RFC 6066, section 3).
+const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
 
 /// The steps that end before the connection goes idle are boxed, so that an idle connection doesn't carry their state.
 pub(super) async fn serve(worker: Rc<Worker>, session: OpenSession, client: OwnedFd, flow: Flow) {
@@ -55,9 +59,23 @@ pub(super) async fn serve(worker: Rc<Worker>, session: OpenSession, client: Owne
     serve_decrypted(&worker, &session, stream, flow, is_http2).await;
 }
 
-fn fail_handshake(session: &Session) {
+pub(super) fn fail_handshake(session: &Session) {
     count(&session.listener.counters.failed_handshakes);
     session.note_close(CloseReason::HandshakeFailed);
+}
+
+/// Refuses a client whose server name leads nowhere. Gateway API's conformance tests expect that a TLS listener rejects
+/// the connection itself, and don't accept an alert. So only a port that has nothing but HTTPS sends one.
+pub(super) fn refuse_name(session: &Session, client: impl AsFd) {
+    if session.listener.config.load().has_relays() {
+        reset_on_close(client);
+    } else {
+        let _ = rustix::net::send(client, &UNRECOGNIZED_NAME, rustix::net::SendFlags::NOSIGNAL);
+    }
+    if session.close_reason().is_none() {
+        count(&session.listener.counters.refused_for_no_member);
+        session.note_close(CloseReason::NoRoute);
+    }
 }
 
 async fn serve_decrypted(
@@ -71,7 +89,7 @@ async fn serve_decrypted(
     if let Some(reason) = session.objection(&session.listener.config.load()) {
         return session.note_close(reason);
     }
-    if session.listener.config.load().http.is_some() {
+    if session.tls_mode().map_or_else(|| session.listener.config.load().http.is_some(), |mode| mode == TlsMode::Https) {
         let client = http::Client::new(Rc::clone(worker), Rc::clone(&session.session), flow).await;
         return http::serve(client, stream, is_http2).await;
     }
@@ -82,7 +100,10 @@ async fn relay_decrypted(worker: &Worker, session: &Session, stream: impl Client
     let open = async |socket, Opening { header, connector, member }| {
         let mut stream = into_stream(socket)?;
         stream.write_all(&header).await?;
-        connector.secure(stream, member, false).await
+        match session.tls_mode() {
+            Some(_) => connector.secure_unknown_protocol(stream, member).await,
+            None => connector.secure(stream, member, false).await,
+        }
     };
     let sni = session.server_name();
     if let Some(member) = Box::pin(connect::to_member(session, sni.as_deref(), flow, false, open)).await {
@@ -90,12 +111,21 @@ async fn relay_decrypted(worker: &Worker, session: &Session, stream: impl Client
     }
 }
 
-/// Performs the TLS handshake. Returns `None` if the connection only validated an ACME challenge, or came from a barred
-/// client that was let in to check whether it was the CA.
+/// Performs the TLS handshake. Returns `None` if the connection only validated an ACME challenge, came from a barred
+/// client that was let in to check whether it was the CA, or has a server name that leads nowhere.
 async fn handshake(session: &Session, socket: Metered, flow: Flow) -> io::Result<Option<Box<TlsStream<Metered>>>> {
     let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), socket).await?;
     let config = session.listener.config();
-    let server = config.tls.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+    let server = if config.tls_hosts.is_some() {
+        let Some(host) = config.serving_tls_host(start.client_hello().server_name()) else {
+            refuse_name(session, &start.io);
+            return Ok(None);
+        };
+        &host.server
+    } else {
+        &config.tls
+    };
+    let server = server.as_ref().ok_or(io::ErrorKind::Unsupported)?;
     if let Some(answer) = server.for_challenge(&start.client_hello()) {
         start.into_stream(answer).await?.shutdown().await?;
         session.note_close(CloseReason::AnsweredChallenge);

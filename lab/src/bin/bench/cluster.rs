@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use loadline_lab::client::who_within;
-use loadline_lab::cluster::{PORT, Tenant};
+use loadline_lab::cluster::{PORT, Tenant, api};
 use serde_json::json;
 
+use crate::Args;
 use crate::report::Table;
 use crate::summary::Summary;
-use crate::{Args, api};
 
 const SERVICES: usize = 60;
 const POLL: Duration = Duration::from_millis(5);

@@ -111,12 +111,7 @@ impl<'a> Stage<'a> {
             _ => drop(until_ok("a listener", || connect_from(None, address, SLICE))),
         }
         // iperf3 needs a moment to get over that connection.
-        let spent = || balancer.iter().map(cpu_time).sum::<Duration>();
-        let _ = until(
-            "a quiet balancer",
-            || (spent(), std::thread::sleep(SLICE), spent()),
-            |(before, (), after)| *after - *before < SLICE / 10,
-        );
+        await_quiet(&balancer);
         balancer
     }
 
@@ -186,6 +181,15 @@ impl<'a> Stage<'a> {
     }
 }
 
+pub fn await_quiet(balancer: &[Process]) {
+    let spent = || balancer.iter().map(cpu_time).sum::<Duration>();
+    let _ = until(
+        "a quiet balancer",
+        || (spent(), std::thread::sleep(SLICE), spent()),
+        |(before, (), after)| *after - *before < SLICE / 10,
+    );
+}
+
 pub fn nginx_command(host: Host, program: &Path, dir: &Path, modules: &str, body: &str) -> Command {
     let head = "daemon off; master_process off; user root; pid nginx.pid; error_log stderr error;\n\
                 worker_rlimit_nofile 19000; events { worker_connections 18000; multi_accept on; }";
@@ -215,4 +219,8 @@ pub fn cpu_time(process: &Process) -> Duration {
         .flatten()
         .map(|thread| time_on_core(&thread.path()))
         .sum()
+}
+
+pub fn megabytes(process: &Process) -> f64 {
+    process.resident_kib() as f64 * 1024.0 / 1e6
 }

@@ -1,5 +1,6 @@
 //! CPU for each request, from short slices in shuffled order, so that drift of the machine hits all alike.
 
+use std::fmt::Debug;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use serde_json::json;
 
 use crate::Args;
 use crate::contenders::{Contender, PROXIES, Stage, cpu_time, versions};
-use crate::load::Client;
+use crate::load::{Backend, Client};
 use crate::report::Table;
 use crate::summary::Summary;
 use crate::workload::Workload;
@@ -17,8 +18,8 @@ use crate::workload::Workload;
 pub const SLICE: Duration = Duration::from_millis(200);
 
 /// What one contender did in each round. Costs are microseconds for a request.
-pub struct Record {
-    pub contender: Contender,
+pub struct Record<C = Contender> {
+    pub contender: C,
     /// Of the balancer's processes, during the slice.
     pub costs: Vec<f64>,
     /// Of the load's core, which is never idle.
@@ -28,7 +29,7 @@ pub struct Record {
     pub errors: u64,
 }
 
-impl Record {
+impl<C> Record<C> {
     pub fn cost(&self) -> f64 {
         Summary::of(self.costs.iter().copied()).median
     }
@@ -39,19 +40,25 @@ impl Record {
     }
 
     /// Its cost over the other's, round by round.
-    fn over(&self, other: &Self) -> Summary {
+    pub fn over(&self, other: &Self) -> Summary {
         Summary::of(self.costs.iter().zip(&other.costs).map(|(ours, theirs)| ours / theirs))
     }
 }
 
-struct Entry {
+/// A running balancer, and its client.
+pub struct Entry<C> {
     balancer: Vec<Process>,
     client: Client,
-    record: Record,
+    record: Record<C>,
     work: f64,
 }
 
-impl Entry {
+impl<C> Entry<C> {
+    pub fn new(contender: C, balancer: Vec<Process>, client: Client) -> Self {
+        let record = Record { contender, costs: Vec::new(), load_costs: Vec::new(), whole_cost: 0.0, errors: 0 };
+        Self { balancer, client, record, work: 0.0 }
+    }
+
     fn cpu_time(&self) -> Duration {
         self.balancer.iter().map(cpu_time).sum()
     }
@@ -103,7 +110,7 @@ pub fn cheapest_peer(records: &[Record]) -> &Record {
     peers.min_by(|left, right| left.cost().total_cmp(&right.cost())).unwrap()
 }
 
-pub fn errors(records: &[Record]) -> u64 {
+pub fn errors<C>(records: &[Record<C>]) -> u64 {
     records.iter().map(|record| record.errors).sum()
 }
 
@@ -120,11 +127,14 @@ pub fn measure(stage: &Stage<'_>, contenders: &[Contender], rounds: u16) -> Vec<
         let balancer = stage.start(contender);
         let client =
             Client::start(workload, contender.address(workload), &stage.path(&format!("{contender:?}-client.log")));
-        let record = Record { contender, costs: Vec::new(), load_costs: Vec::new(), whole_cost: 0.0, errors: 0 };
-        Entry { balancer, client, record, work: 0.0 }
+        Entry::new(contender, balancer, client)
     };
-    let mut entries: Vec<Entry> =
-        contenders.iter().copied().filter(|contender| contender.can_serve(workload)).map(enter).collect();
+    let entries = contenders.iter().copied().filter(|contender| contender.can_serve(workload)).map(enter).collect();
+    alternate(entries, backend, rounds)
+}
+
+/// Gives each entry one slice in every round. The records are in the order of the entries.
+pub fn alternate<C: Debug>(mut entries: Vec<Entry<C>>, backend: &Backend, rounds: u16) -> Vec<Record<C>> {
     // A warm-up, long enough for every connection's TLS handshake.
     for entry in &mut entries {
         entry.client.run_for(SLICE * 5, backend);
@@ -141,7 +151,7 @@ pub fn measure(stage: &Stage<'_>, contenders: &[Contender], rounds: u16) -> Vec<
             entry.work += work;
         }
     }
-    let finish = |(entry, at_start): (Entry, Duration)| {
+    let finish = |(entry, at_start): (Entry<C>, Duration)| {
         let whole_cost = (entry.cpu_time() - at_start).as_secs_f64() * 1e6 / entry.work;
         Record { whole_cost, errors: entry.client.finish(), ..entry.record }
     };

@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -37,7 +38,7 @@ pub enum Backend {
     Udp { _echo: Echo },
 }
 
-fn backend_address(port: u16) -> SocketAddr {
+pub fn backend_address(port: u16) -> SocketAddr {
     SocketAddr::new(BACKEND_IP.parse().unwrap(), port)
 }
 
@@ -105,6 +106,15 @@ fn requests_served() -> std::io::Result<f64> {
     std::thread::scope(|scope| scope.spawn(ask).join().unwrap())
 }
 
+fn wrk(workload: Workload) -> Command {
+    let connections = if workload == Workload::LargeBody { "16" } else { "128" };
+    let close = (workload == Workload::NewConnection).then_some("Connection: close");
+    let mut command = Host::Client.command("wrk");
+    command.args(["--threads", "1", "--connections", connections, "--timeout", "60", "--duration", MAX_RUN_SECONDS]);
+    command.args(HEADERS.into_iter().chain(close).flat_map(|header| ["--header", header]));
+    command
+}
+
 pub enum Client {
     Program(Process),
     Udp(Flows),
@@ -150,24 +160,20 @@ impl Client {
             }
             _ => {
                 let scheme = if workload.has_tls() { "https" } else { "http" };
-                command = Host::Client.command("wrk");
-                command.args([
-                    "--threads",
-                    "1",
-                    "--connections",
-                    if workload == Workload::LargeBody { "16" } else { "128" },
-                    "--timeout",
-                    "60",
-                    "--duration",
-                    MAX_RUN_SECONDS,
-                ]);
-                let close = (workload == Workload::NewConnection).then_some("Connection: close");
-                command
-                    .args(HEADERS.into_iter().chain(close).flat_map(|header| ["--header", header]))
-                    .arg(format!("{scheme}://{to}/"));
+                command = wrk(workload);
+                command.arg(format!("{scheme}://{to}/"));
             }
         }
-        let client = Process::start(&mut command, log);
+        Self::paused(&mut command, log)
+    }
+
+    /// A client of HTTP/1.1 whose requests come from a script for wrk.
+    pub fn start_scripted(script: &Path, to: SocketAddr, log: &Path) -> Self {
+        Self::paused(wrk(Workload::Http).arg("--script").arg(script).arg(format!("http://{to}/")), log)
+    }
+
+    fn paused(command: &mut Command, log: &Path) -> Self {
+        let client = Process::start(command, log);
         sleep(Duration::from_millis(500));
         client.signal(Signal::STOP);
         Self::Program(client)

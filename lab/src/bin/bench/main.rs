@@ -1,6 +1,5 @@
 //! The benchmarks. `lab/bench` builds and starts this.
 
-mod api;
 mod chart;
 mod cluster;
 mod configs;
@@ -12,6 +11,7 @@ mod latency;
 mod load;
 mod network;
 mod report;
+mod routes;
 mod scale;
 mod summary;
 mod udp;
@@ -51,6 +51,7 @@ enum Part {
     Latency,
     Idle,
     Workers,
+    Routes,
     Cluster,
     Scale,
     /// Draws the ratios in the JSON file
@@ -72,6 +73,7 @@ fn main() {
         Part::Latency => network::as_client(|| latency::run(args)),
         Part::Idle => network::as_client(|| idle::run(args)),
         Part::Workers => network::as_client(|| workers::run(args)),
+        Part::Routes => network::as_client(|| routes::run(args)),
         Part::Cluster => cluster::run(args),
         Part::Scale => scale::run(args),
         Part::Chart => chart::run(args),

@@ -9,16 +9,16 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use loadline_lab::client::connect_from;
-use loadline_lab::cluster::{NAMESPACE, admin, kubectl, on, try_apply};
+use loadline_lab::cluster::{NAMESPACE, admin, api, kubectl, on, try_apply};
 use loadline_lab::manifest::inventory;
 use loadline_lab::process::{Process, enter_namespace};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::contenders::{cpu_time, time_on_core};
+use crate::Args;
+use crate::contenders::{cpu_time, megabytes, time_on_core};
 use crate::report::Table;
 use crate::summary::Summary;
-use crate::{Args, api};
 
 const SIZES: [u32; 2] = [500, 5000];
 const CHANGES: u32 = 200;
@@ -105,10 +105,6 @@ fn start(args: &Args, home: &Path) -> Process {
     api::poll(10 * POLL, || machine.log().contains("serving the cluster").then_some(()));
     api::poll(10 * POLL, || admin("client", "/readyz").ok().filter(|answer| answer == "ok\n"));
     machine
-}
-
-fn megabytes(machine: &Process) -> f64 {
-    machine.resident_kib() as f64 * 1024.0 / 1e6
 }
 
 fn member(service: u32, number: u32) -> Ipv4Addr {

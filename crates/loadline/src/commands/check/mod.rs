@@ -1,6 +1,7 @@
 //! Judges manifests with the reader and the planner that `run` uses.
 
 mod cluster;
+mod gateway;
 mod skeleton;
 mod summary;
 
@@ -9,8 +10,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+pub use cluster::admit;
 use loadline_model::{BalancerId, Diagnostic, KUBELB_NAME, Owner, Severity, Verdict, printable};
-use loadline_objects::Kind;
 use loadline_objects::manifest::metallb::Converted;
 use loadline_objects::manifest::{Manifest, Object, definitions, sole_definition};
 use loadline_planner::{Acme, Options, Planner, Site};
@@ -24,17 +25,17 @@ use crate::output::{print, print_json, table};
 #[derive(Default, Serialize)]
 struct Report {
     objects: Vec<Judged>,
-    /// Diagnostics about files, and about objects that ask for no balancer.
+    /// Diagnostics about files, and about objects that get no verdict.
     problems: Vec<Diagnostic>,
     summary: Summary,
 }
 
 #[derive(Serialize)]
 struct Judged {
-    kind: Kind,
+    kind: &'static str,
     namespace: String,
     name: String,
-    /// `None` for a Service that is another controller's.
+    /// `None` for an object that is another controller's.
     dialect: Option<&'static str>,
     verdict: Verdict,
     diagnostics: Vec<Diagnostic>,
@@ -88,27 +89,15 @@ fn judge(files: &[Manifest], inventory: &[Converted], options: Options) -> Repor
     for manifest in files {
         report.problems.extend(manifest.faults.iter().cloned());
         for objects in manifest.objects.iter().filter_map(|object| defined.remove(&object.id)) {
-            let Some(object) = objects.iter().find(|object| object.wants_balancer) else {
-                match sole_definition(&objects) {
-                    Ok((object, _)) => {
-                        let judged = object
-                            .id
-                            .owner()
-                            .filter(|owner| matches!(owner, Owner::Shared(_)))
-                            .and_then(|owner| planner.judge(&owner.stored_name()));
-                        let found = judged
-                            .into_iter()
-                            .flat_map(|judged| judged.diagnostics)
-                            .filter(|found| found.severity != Severity::Note);
-                        report.problems.extend(found.map(|found| object.origin.locate(found)));
-                    }
-                    Err(errors) => report.problems.extend(errors),
-                }
+            let Some(object) = objects.iter().find(|object| gets_a_verdict(object)) else {
+                report.problems.extend(problems(&planner, &objects));
                 continue;
             };
-            let (dialect, mut diagnostics) = match sole_definition(&objects) {
-                Ok(_) => judge_service(&planner, files, object),
-                Err(errors) => (Some(dialect_of_invalid(object, &dialects)), errors),
+            let (dialect, mut diagnostics) = match (sole_definition(&objects), object.id.resource()) {
+                (Ok(_), Some(id)) => gateway::judge(&planner, &id, object),
+                (Ok(_), None) => judge_service(&planner, files, object),
+                (Err(errors), Some(_)) => (Some(gateway::DIALECT), errors),
+                (Err(errors), None) => (Some(dialect_of_invalid(object, &dialects)), errors),
             };
             let changes =
                 takeover.iter().filter(|_| dialect.is_some()).flat_map(|takeover| takeover.address_changes(object));
@@ -123,7 +112,7 @@ fn judge(files: &[Manifest], inventory: &[Converted], options: Options) -> Repor
             }
             let with_inventory = takeover.as_ref().map_or(&planner, |takeover| &takeover.planner);
             report.summary.add(with_inventory, object, dialect.is_some(), Verdict::of(&diagnostics));
-            let (kind, namespace, name) = (object.id.kind, object.id.namespace.clone(), object.id.name.clone());
+            let (kind, namespace, name) = (object.id.kind.name(), object.id.namespace.clone(), object.id.name.clone());
             report.objects.push(Judged {
                 kind,
                 namespace,
@@ -136,6 +125,22 @@ fn judge(files: &[Manifest], inventory: &[Converted], options: Options) -> Repor
     }
     report.summary.add_gates(files.iter().flat_map(|manifest| &manifest.gates));
     report
+}
+
+fn gets_a_verdict(object: &Object) -> bool {
+    object.wants_balancer || object.id.resource().is_some()
+}
+
+/// The diagnostics of an object that gets no verdict.
+fn problems(planner: &Planner, definitions: &[&Object]) -> Vec<Diagnostic> {
+    let object = match sole_definition(definitions) {
+        Ok((object, _)) => object,
+        Err(errors) => return errors,
+    };
+    let shared = object.id.owner().filter(|owner| matches!(owner, Owner::Shared(_)));
+    let judged = shared.and_then(|owner| planner.judge(&owner.stored_name()));
+    let found = judged.into_iter().flat_map(|judged| judged.diagnostics);
+    found.filter(|found| found.severity != Severity::Note).map(|found| object.origin.locate(found)).collect()
 }
 
 fn judge_service(planner: &Planner, files: &[Manifest], object: &Object) -> (Option<&'static str>, Vec<Diagnostic>) {
@@ -158,7 +163,8 @@ fn as_text(report: &Report, files: &Files) -> String {
     let diagnostics = report.problems.iter().chain(report.objects.iter().flat_map(|object| &object.diagnostics));
     let mut text: String = diagnostics.map(|diagnostic| files.render(diagnostic)).collect();
     let row = |object: &Judged| {
-        let name = format!("{}/{}", object.namespace.escape_debug(), object.name.escape_debug());
+        let slash = if object.namespace.is_empty() { "" } else { "/" };
+        let name = format!("{}{slash}{}", object.namespace.escape_debug(), object.name.escape_debug());
         vec![
             object.verdict.to_string(),
             format!("{} {name}", object.kind),
@@ -167,7 +173,7 @@ fn as_text(report: &Report, files: &Files) -> String {
     };
     text += &table("", &report.objects.iter().map(row).collect::<Vec<_>>());
     if report.objects.is_empty() && report.problems.is_empty() {
-        text += "There is no Service of type LoadBalancer here.\n";
+        text += "There is no Service of type LoadBalancer here, and no object of Gateway API.\n";
     }
     text.extend((!report.objects.is_empty()).then(|| format!("\n{}", report.summary.as_text())));
     text

@@ -1,6 +1,8 @@
 //! Checks of a cluster's objects.
 
-use loadline_cluster::survey::Survey;
+use loadline_cluster::survey::{GatewaySurvey, Survey};
+use loadline_model::gateway::{CONTROLLER, DEFAULT_CLASS};
+use loadline_objects::Kind;
 
 use super::Outcome::{Fail, Ok, Unknown, Warn};
 use super::{Finding, Pools, some_of};
@@ -25,6 +27,21 @@ pub fn proxy(mode: Option<&str>) -> Finding {
         None => Unknown
             .of("kube-proxy", "its mode can't be told from here; whatever stands in for it must honour ipMode: Proxy"),
     }
+}
+
+/// A cluster without Gateway API has no such finding.
+pub fn gateway_api(GatewaySurvey { served, classes, .. }: &GatewaySurvey) -> Option<Finding> {
+    let missing = Kind::ALL.iter().filter(|kind| kind.resource().is_some() && !served.contains_key(kind));
+    let missing: Vec<_> = missing.map(|kind| kind.name()).collect();
+    let finding = match classes.get(DEFAULT_CLASS).filter(|controller| *controller != CONTROLLER) {
+        Some(other) => Warn.of(
+            "gateway api",
+            format!("the GatewayClass {DEFAULT_CLASS} belongs to {other}; delete it, or make one for {CONTROLLER}"),
+        ),
+        None if missing.is_empty() => Ok.of("gateway api", "every standard kind is installed"),
+        None => Warn.of("gateway api", format!("it lacks {}; install its newer standard channel", missing.join(", "))),
+    };
+    (!served.is_empty()).then_some(finding)
 }
 
 fn overlaps(survey: &Survey, pools: &Pools) -> Finding {

@@ -80,13 +80,15 @@ pub async fn run(args: DoctorArgs) -> Result<ExitCode> {
     let (mut is_a_machine, mut proxy_mode) = (true, machine::proxy_mode().await);
     if args.kube {
         let connection = Connection::by_context(args.context.as_deref()).await?;
-        match tokio::try_join!(connection.survey(), connection.platform(&args.namespace)) {
-            Ok((survey, platform)) => {
+        match tokio::try_join!(connection.survey(), connection.survey_gateways(), connection.platform(&args.namespace))
+        {
+            Ok((survey, gateways, platform)) => {
                 pools.extend(survey.pools.clone());
                 is_a_machine =
                     network.addresses().any(|ip| survey.nodes.values().any(|node| node.addresses.contains(&ip)));
                 proxy_mode = proxy_mode.filter(|_| is_a_machine).or_else(|| survey.proxy_mode.clone());
                 findings.extend(cluster::findings(&survey, &pools));
+                findings.extend(cluster::gateway_api(&gateways));
                 findings.extend(platform::findings(&platform, &args.namespace));
             }
             Err(error) if error.is_forbidden() => {

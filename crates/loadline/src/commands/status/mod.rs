@@ -9,26 +9,30 @@ use anyhow::{Context, Result, ensure};
 use client::Admin;
 use hyper::StatusCode;
 use loadline_cluster::Connection;
+use loadline_cluster::pods::AdminPod;
 use loadline_model::printable;
 
 use crate::admin::token::Token;
 use crate::admin::view::{BalancerView, StatusView};
-use crate::cli::{Format, StartedArgs, StatusArgs};
+use crate::cli::{Format, InstanceArgs, StartedArgs, StatusArgs};
 use crate::output::{print, print_json};
 
 pub async fn run(args: StatusArgs) -> Result<ExitCode> {
     let service = args.service.clone().map(|name| if name.contains('/') { name } else { format!("default/{name}") });
-    let mut status = match args.kube {
+    let mut status = match args.instance.kube {
         true => of_cluster(&args, service.as_deref()).await?,
-        false => Admin::at(&args.admin, Token::read(&args.token)?).status(service.as_deref()).await?,
+        false => Admin::at(&args.instance.admin, Token::read(&args.instance.token)?).status(service.as_deref()).await?,
     };
     status.balancers.retain(|balancer| is_wanted(balancer, &args));
-    match (args.output, service.and(status.balancers.first())) {
+    match (args.output, service.is_some() && !status.balancers.is_empty()) {
         (Format::Json, _) => print_json(&status)?,
-        (Format::Text, Some(balancer)) => print(&text::describe(balancer, &status))?,
-        (Format::Text, None) => {
+        (Format::Text, true) => {
+            let pages: Vec<_> = status.balancers.iter().map(|balancer| text::describe(balancer, &status)).collect();
+            print(&pages.join("\n"))?;
+        }
+        (Format::Text, false) => {
             print(&text::list(&status))?;
-            if args.kube {
+            if args.instance.kube {
                 print(&format!("\nThat is as {} sees it; --node asks another.\n", printable(&status.machine)))?;
             }
         }
@@ -39,22 +43,26 @@ pub async fn run(args: StatusArgs) -> Result<ExitCode> {
 /// Gets the status from a cluster's pods. It prefers a balancer's holder, which alone has its traffic and so its
 /// counts.
 async fn of_cluster(args: &StatusArgs, service: Option<&str>) -> Result<StatusView> {
-    let pods = Connection::by_context(args.context.as_deref()).await?.admin_pods(&args.namespace).await?;
-    let on_node = |node: Option<&String>| pods.iter().find(|pod| node.is_none_or(|node| *node == pod.node));
-    let first = on_node(args.node.as_ref()).with_context(|| {
-        let node = args.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-        format!("no Loadline pod runs in the namespace {}{node}; see --namespace and --node", args.namespace)
-    })?;
+    let pods = Connection::by_context(args.instance.context.as_deref()).await?.admin_pods(&args.namespace).await?;
+    let first = chosen_pod(&pods, &args.instance, &args.namespace)?;
     let status = Admin::Pod(first).status(service).await?;
     let addresses = status
         .balancers
         .iter()
-        .filter(|_| service.is_some() && args.node.is_none())
+        .filter(|_| service.is_some() && args.instance.node.is_none())
         .flat_map(|balancer| &balancer.address_details);
-    match addresses.filter_map(|address| on_node(Some(address.holder.as_ref()?))).next() {
+    match addresses.filter_map(|address| pods.iter().find(|pod| address.holder.as_ref() == Some(&pod.node))).next() {
         Some(holder) if holder.node != first.node => Ok(Admin::Pod(holder).status(service).await.unwrap_or(status)),
         _ => Ok(status),
     }
+}
+
+/// The pod on the node that `--node` names, or else the first.
+pub fn chosen_pod<'a>(pods: &'a [AdminPod], instance: &InstanceArgs, namespace: &str) -> Result<&'a AdminPod> {
+    pods.iter().find(|pod| instance.node.as_ref().is_none_or(|node| *node == pod.node)).with_context(|| {
+        let node = instance.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+        format!("no Loadline pod runs in the namespace {namespace}{node}; see --namespace and --node")
+    })
 }
 
 fn is_wanted(balancer: &BalancerView, args: &StatusArgs) -> bool {

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use loadline_model::{DEFAULT_PROJECT, Verdict, printable, shortened};
 
 use crate::admin::view::{
-    BalancerView, BgpPeerView, ListenerView, MemberView, ReservationView, SettingView, StatusView,
+    AttachedView, BalancerView, BgpPeerView, GatewayListenerView, GatewayView, ListenerView, MemberView,
+    ReservationView, SettingView, StatusView,
 };
 use crate::output::{render, table};
 use crate::run::DIRECT_WAY_BROKEN;
@@ -20,7 +21,7 @@ pub fn list(status: &StatusView) -> String {
         let ready = if balancer.ready { "yes" } else { "no" };
         strings([
             &balancer.namespace,
-            &balancer.name,
+            balancer.unique_name(),
             &balancer.address_list(),
             &balancer.port_list(),
             &balancer.members_up(),
@@ -53,8 +54,9 @@ pub fn list(status: &StatusView) -> String {
 pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
     let machine = printable(&status.machine);
     let ready = if balancer.ready { "ready" } else { "not ready" };
+    let kind = if balancer.kind == "Gateway" { "Gateway " } else { "" };
     let mut text = format!(
-        "{}/{}: {ready}, {} dialect, as {machine} sees it\n",
+        "{kind}{}/{}: {ready}, {} dialect, as {machine} sees it\n",
         printable(&balancer.namespace),
         printable(&balancer.name),
         balancer.dialect
@@ -102,6 +104,7 @@ pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
         let listeners = balancer.listeners.iter().filter(|listener| listener.address == address.ip);
         text.extend(listeners.map(describe_listener));
     }
+    text.extend(balancer.gateway.iter().map(describe_gateway));
     let row = |setting: &SettingView| {
         let value = shortened(&setting.value.split_whitespace().collect::<Vec<_>>().join(" "), 48);
         strings([&setting.key, &value, &balancer.source_in_words(setting)])
@@ -109,6 +112,26 @@ pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
     if !balancer.settings.is_empty() {
         let rows = std::iter::once(strings(["SETTING", "VALUE", "FROM"])).chain(balancer.settings.iter().map(row));
         let _ = write!(text, "\n{}Every other setting has its native default.\n", table("", &rows.collect::<Vec<_>>()));
+    }
+    text
+}
+
+fn describe_gateway(gateway: &GatewayView) -> String {
+    let row = |listener: &GatewayListenerView| {
+        let (kinds, routes) = (listener.supported_kinds.join(", "), listener.attached_routes.to_string());
+        strings([&listener.full_name(), &kinds, &routes, &listener.in_words()])
+    };
+    let header = strings(["LISTENER", "TAKES", "ROUTES", "STATE"]);
+    let listeners = table("", &std::iter::once(header).chain(gateway.listeners.iter().map(row)).collect::<Vec<_>>());
+    if gateway.attached.is_empty() {
+        return format!("\n{listeners}\nNo route names this Gateway.\n");
+    }
+    let row = |object: &AttachedView| strings([&object.full_name(), object.in_words()]);
+    let rows = std::iter::once(strings(["ATTACHED", "STATE"])).chain(gateway.attached.iter().map(row));
+    let mut text = format!("\n{listeners}\n{}", table("", &rows.collect::<Vec<_>>()));
+    for object in gateway.attached.iter().filter(|object| !object.diagnostics.is_empty()) {
+        let _ = writeln!(text, "\n{}:", printable(&object.full_name()));
+        text.extend(object.diagnostics.iter().map(|diagnostic| render(diagnostic, None)));
     }
     text
 }
@@ -137,7 +160,7 @@ fn describe_listener(listener: &ListenerView) -> String {
     };
     let header = strings(["MEMBER", "SERVICE", "NODE", "STATE", "WAY", "WEIGHT", "OPEN", "LAST PROBE"]);
     text += &match listener.members.is_empty() {
-        true if listener.scheduler.is_none() => String::new(),
+        true if listener.scheduler.is_none() || listener.rules.iter().any(|rule| rule.owner.is_some()) => String::new(),
         true => "    No members: the Service has no ready endpoint with this port's name and protocol.\n".into(),
         false => table("    ", &std::iter::once(header).chain(listener.members.iter().map(row)).collect::<Vec<_>>()),
     };

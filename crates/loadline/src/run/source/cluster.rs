@@ -52,6 +52,12 @@ pub async fn open(args: &RunArgs) -> Result<NodeLoop<ClusterSource>> {
     if args.disable_dialect.iter().all(|dialect| dialect.name != KUBELB_NAME) {
         cluster.watch_kubelb();
     }
+    if !args.disable_gateway_api {
+        cluster.watch_gateways();
+    }
+    if let Some(release) = &args.create_gateway_class {
+        cluster.create_gateway_class(release);
+    }
     let source = ClusterSource {
         webhook: Webhook::start(&args.webhook, &cluster, &mut node.handover.sockets)?,
         acme: Acme::new(&args.acme, cluster.vault())?,
@@ -129,6 +135,9 @@ impl Source for ClusterSource {
         }
         if self.cluster.can_start_job() {
             planner.secrets_to_mark().into_iter().for_each(|(name, is_used)| self.cluster.mark_secret(name, is_used));
+        }
+        if self.cluster.can_write() {
+            self.cluster.write_reports(planner.report_changes(), |id| planner.report(id).is_some());
         }
     }
 

@@ -15,6 +15,7 @@ use loadline_planner::{Planner, Settled, Site};
 use loadline_state::{StateDir, VaultDir};
 use tokio::sync::mpsc;
 
+use super::report_log::ReportLog;
 use super::{Ending, Source, SourceState};
 use crate::acme::{self, Acme};
 use crate::cli::RunArgs;
@@ -37,6 +38,7 @@ pub struct FolderSource {
     problems: Vec<Problem>,
     /// The ledger's owners that have no last good form, and that a broken file may hold.
     unaccounted: BTreeSet<Owner>,
+    report_log: ReportLog,
     state: SourceState,
 }
 
@@ -92,6 +94,7 @@ pub async fn open(dir: &Path, args: &RunArgs) -> Result<NodeLoop<FolderSource>> 
         saved,
         save_failure: None,
         problems: Vec::new(),
+        report_log: ReportLog::default(),
         state: SourceState { leader: true, ..SourceState::default() },
     };
     source.apply(first, &mut node.planner);
@@ -117,6 +120,12 @@ impl Source for FolderSource {
 
     fn apply(&mut self, batch: Batch, planner: &mut Planner) -> Option<Peers> {
         batch.inputs.into_iter().for_each(|input| planner.take(input));
+        for (id, origin) in batch.origins.iter().filter_map(|(id, origin)| Some((id.resource()?, origin))) {
+            match origin {
+                Some(origin) => self.state.resource_origins.insert(id, origin.clone()),
+                None => self.state.resource_origins.remove(&id),
+            };
+        }
         for (owner, origin) in batch.origins.into_iter().filter_map(|(id, origin)| Some((id.owner()?, origin))) {
             if origin.is_none() && self.unaccounted.remove(&owner) {
                 planner.take(Input::InvalidOwner(owner.clone(), None));
@@ -235,6 +244,7 @@ impl FolderSource {
             undone.into_iter().chain(vault).for_each(|change| planner.apply(change));
         } else {
             settled.events.into_iter().for_each(|(name, event)| self.log(&name, event));
+            self.report_log.update(planner, &self.state);
         }
         if failure != self.save_failure {
             failure.iter().for_each(|failure| tracing::error!("{failure}"));
@@ -262,7 +272,12 @@ impl FolderSource {
     }
 
     fn log(&self, name: &ObjectRef, mut event: Event) {
-        if let Some((origin, diagnostic)) = self.state.origins.get(&Owner::of(name)).zip(event.diagnostic.take()) {
+        let owner = Owner::of(name);
+        // A Gateway's diagnostics are logged from its report.
+        if matches!(owner, Owner::Gateway(_)) && event.diagnostic.is_some() {
+            return;
+        }
+        if let Some((origin, diagnostic)) = self.state.origins.get(&owner).zip(event.diagnostic.take()) {
             event.message = origin.locate(diagnostic).to_string();
         }
         log_event(name, &event);

@@ -2,12 +2,14 @@
 
 pub mod cluster;
 pub mod folder;
+mod report_log;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use loadline_announce::Peers;
+use loadline_model::gateway::ResourceId;
 use loadline_model::{Diagnostic, Event, ObjectRef, Owner};
 use loadline_objects::manifest::Origin;
 use loadline_planner::Planner;
@@ -80,4 +82,16 @@ pub struct SourceState {
     /// The problems that keep an owner's present form from being read.
     pub owner_problems: BTreeMap<Owner, Vec<Diagnostic>>,
     pub origins: BTreeMap<Owner, Origin>,
+    /// Where each object of Gateway API is written.
+    pub resource_origins: BTreeMap<ResourceId, Origin>,
+}
+
+impl SourceState {
+    /// Gives a diagnostic of a Gateway API object its file and line, if the object comes from a file.
+    pub fn locate(&self, id: &ResourceId, diagnostic: Diagnostic) -> Diagnostic {
+        match self.resource_origins.get(id) {
+            Some(origin) => origin.locate(diagnostic),
+            None => diagnostic,
+        }
+    }
 }

@@ -81,10 +81,11 @@ async fn serve_stream(client: Rc<Client>, request: Request<RecvStream>, sender: 
         let (parts, body) = request.into_parts();
         let body = RequestBody::of_http2(body, &parts.headers);
         let mut handling = pin!(pipeline::handle(&client, &front_end, convert::request_head(&parts), body));
-        // If the client resets the stream, the request is dropped wherever it is.
-        poll_fn(|cx| match handling.as_mut().poll(cx) {
-            Poll::Pending => front_end.sender.borrow_mut().poll_reset(cx).map(|_| None),
-            response => response,
+        // If the client resets the stream, the request is dropped wherever it is. That is checked first, or the cut
+        // upload would count as a bad request and end the connection.
+        poll_fn(|cx| {
+            let is_reset = front_end.sender.borrow_mut().poll_reset(cx).is_ready();
+            if is_reset { Poll::Ready(None) } else { handling.as_mut().poll(cx) }
         })
         .await
     };

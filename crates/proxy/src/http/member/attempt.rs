@@ -5,73 +5,36 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use loadline_http::RouteId;
-use loadline_members::{Group, InUse, Moment};
-use loadline_model::{Filter, Route, Scheduler};
-use tokio::io::AsyncWriteExt;
-use tokio::time::timeout;
+use loadline_members::{Flow, Group, InUse, Moment};
+use loadline_model::{Backend, Filter, Route, Scheduler, Tries};
 
-use super::pool::{Pool, PoolKey, Pooled};
+use super::chosen::ChosenMember;
+use super::open::open;
+use super::pool::{PoolKey, Pooled};
 use crate::http::Client;
 use crate::http::refusal::Refusal;
 use crate::listener::Config;
-use crate::tcp::{connect, into_stream};
+use crate::router::Router;
 
 /// A request's route, and the members that it has tried.
 pub(in crate::http) struct Attempt {
     pub config: Arc<Config>,
     /// `None` until the request has been routed.
     pub route_id: Option<RouteId>,
+    /// The index of the backend that a strict split has chosen. Gateway API allows a rule 16.
+    backend: Option<u8>,
     pub last_member: Option<SocketAddr>,
-    tries: u32,
+    /// No member can have acted on the request since the route's last retry began.
+    pub is_unprocessed: bool,
+    members_picked: u32,
     /// Members that have failed this request.
     tried: Vec<SocketAddr>,
-    /// The member whose pooled connection closed with no answer. It gets another try only if no other is left.
-    doubted: Option<SocketAddr>,
+    /// Members that get another try only if no other is left, latest last. Either a pooled connection to them closed
+    /// with no answer, or they failed before one of the route's retries.
+    doubted: Vec<SocketAddr>,
     may_reuse: bool,
     /// What the client is told if no member is left.
     last_failure: Refusal,
-}
-
-/// A member with a connection to it.
-pub(in crate::http) struct ChosenMember<C> {
-    pub member: InUse,
-    pub connection: C,
-    pub(super) key: PoolKey,
-    pub(super) scheme: &'static str,
-    pub(super) is_reused: bool,
-    pool: Rc<Pool>,
-    /// The client is meant to stay with this member.
-    is_sticky: bool,
-}
-
-impl<C> ChosenMember<C> {
-    /// Counts a failure against the member, unless it was the client's, and returns it.
-    pub(super) fn blame(&self, refusal: Refusal) -> Refusal {
-        // A connection that died in silence looks open, and the member's other pooled ones may have died with it.
-        if refusal == Refusal::MemberSilent {
-            self.pool.forget(self.key);
-        }
-        if refusal != Refusal::ClientSilent {
-            self.member.report_answer(false);
-        }
-        refusal
-    }
-
-    /// Reports the member's answer to its passive health check.
-    pub(super) fn credit(&self, status: u16) {
-        // 501 and 505 are what a healthy server says to an odd request.
-        self.member.report_answer(matches!(status, 100..=499 | 501 | 505));
-    }
-
-    /// Returns the connection to its pool. Call this only after a response has come to a clean end.
-    pub(super) fn release(self)
-    where
-        C: Pooled,
-    {
-        if !self.key.http2 && !self.member.is_removed() {
-            self.pool.put(self.key, self.connection);
-        }
-    }
 }
 
 impl Attempt {
@@ -80,9 +43,11 @@ impl Attempt {
             config,
             route_id: None,
             last_member: None,
-            tries: 0,
+            backend: None,
+            is_unprocessed: true,
+            members_picked: 0,
             tried: Vec::new(),
-            doubted: None,
+            doubted: Vec::new(),
             may_reuse: true,
             last_failure: Refusal::NoMember,
         }
@@ -92,16 +57,76 @@ impl Attempt {
         self.config.router.index.route(self.route_id?)
     }
 
-    pub fn filters(&self) -> &[Filter] {
+    pub fn route_filters(&self) -> &[Filter] {
         self.route().map_or(&[], |route| &route.filters)
     }
 
+    fn backend(&self) -> Option<&Backend> {
+        let index = usize::from(self.backend?);
+        self.route()?.backends.get(index)
+    }
+
+    /// This is empty until a backend has been chosen.
+    pub fn backend_filters(&self) -> &[Filter] {
+        self.backend().map_or(&[], |backend| &backend.filters)
+    }
+
+    pub fn tries(&self) -> Option<&Arc<Tries>> {
+        self.route()?.tries.as_ref()
+    }
+
+    /// Whether the route has retries. They then replace Loadline's own repeat, so that their number is exact.
+    pub(super) fn has_retries(&self) -> bool {
+        self.tries().is_some_and(|tries| tries.retries > 0)
+    }
+
     pub fn has_http2_members(&self) -> bool {
-        self.route().is_some_and(|route| self.config.router.groups_of(route).any(|group| group.connector.http2))
+        let (router, is_http2) = (&self.config.router, |group: &Group| group.connector.http2);
+        match self.backend() {
+            Some(backend) => router.group_of(backend).is_some_and(is_http2),
+            None => self.route().is_some_and(|route| router.groups_of(route).any(is_http2)),
+        }
     }
 
     pub fn retries(&self) -> u32 {
-        self.tries.saturating_sub(1)
+        self.members_picked.saturating_sub(1)
+    }
+
+    /// Binds the request to one backend for all its tries. `requested` is the mark of a member to prefer.
+    pub fn choose_backend(&mut self, client: &Client, requested: Option<u64>) -> Result<(), Refusal> {
+        let (router, id) = (&self.config.router, self.route_id.ok_or(Refusal::NoRoute)?);
+        let marked = client.login_member.get().or(requested).and_then(|mark| router.backend_of_member(id, mark));
+        let index = marked.or_else(|| router.choose_backend(id, client.flow)).ok_or(Refusal::NoBackend)?;
+        let group = self.route().and_then(|route| router.group_of(route.backends.get(index)?));
+        self.backend = Some(group.and(index.try_into().ok()).ok_or(Refusal::InvalidBackend)?);
+        Ok(())
+    }
+
+    /// Begins one of the route's retries. Every member may be tried again, and those that have failed come last.
+    pub fn prepare_retry(&mut self, client: &Client) {
+        // A login holds only for its own member.
+        let last = self.last_member.filter(|_| !client.is_logged_in.get());
+        for member in std::mem::take(&mut self.tried).into_iter().chain(last) {
+            self.doubt(member);
+        }
+        self.is_unprocessed = true;
+        self.follow_edits(client);
+    }
+
+    fn doubt(&mut self, member: SocketAddr) {
+        self.doubted.retain(|other| *other != member);
+        self.doubted.push(member);
+    }
+
+    /// Among doubted members, this prefers the one whose failure is oldest.
+    fn pick<'a>(&self, router: &'a Router, flow: Flow, requested: Option<u64>) -> Option<(&'a Group, InUse)> {
+        let id = self.route_id?;
+        let pick = |tried: &[SocketAddr]| match self.backend {
+            Some(backend) => router.pick_in(id, backend.into(), requested, flow, tried),
+            None => router.pick(id, requested, flow, tried),
+        };
+        let another = (0..self.doubted.len()).find_map(|from| pick(&[&self.tried, &self.doubted[from..]].concat()));
+        another.or_else(|| pick(&self.tried))
     }
 
     /// Tries members until there is a connection to one. `requested` is the mark of the member that a filter asks for.
@@ -111,23 +136,17 @@ impl Attempt {
         requested: Option<u64>,
         may_use_http2: bool,
     ) -> Result<ChosenMember<C>, Refusal> {
-        let (id, requested) = (self.route_id.ok_or(Refusal::NoMember)?, client.login_member.get().or(requested));
+        let requested = client.login_member.get().or(requested);
         loop {
-            let pick = |tried: &[SocketAddr]| self.config.router.pick(id, requested, client.flow, tried);
-            let another = self.doubted.and_then(|doubted| pick(&[&self.tried[..], &[doubted]].concat()));
-            let (group, member) = another.or_else(|| pick(&self.tried)).ok_or(self.last_failure)?;
+            let (group, member) = self.pick(&self.config.router, client.flow, requested).ok_or(self.last_failure)?;
             let policy = &group.policy;
             let is_sticky =
                 requested.is_some() || policy.affinity.is_some() || policy.scheduler == Scheduler::SourceHash;
-            (self.last_member, self.tries) = (Some(member.address), self.tries + 1);
+            (self.last_member, self.members_picked) = (Some(member.address), self.members_picked + 1);
             client.login_member.set(client.is_logged_in.get().then(|| member.mark()));
             let is_private = policy.proxy_protocol.is_some() || client.is_logged_in.get();
             let pool = Rc::clone(if is_private { &client.requests.private_pool } else { &client.worker.sessions.pool });
-            let key = PoolKey {
-                member: self.config.target(member.address, client.flow.listener),
-                connector: group.connector.id ^ policy.proxy_protocol.map_or(0, |version| 1 + version as u64),
-                http2: group.connector.http2 && may_use_http2,
-            };
+            let key = PoolKey::new(&self.config, group, member.address, client.flow, may_use_http2);
             let scheme = group.connector.scheme();
             if let Some(connection) = self.may_reuse.then(|| pool.take(key)).flatten() {
                 return Ok(ChosenMember { member, pool, key, scheme, connection, is_reused: true, is_sticky });
@@ -139,7 +158,7 @@ impl Attempt {
             {
                 return Ok(ChosenMember { member, pool, key, scheme, connection, is_reused: true, is_sticky });
             }
-            self.last_failure = match Box::pin(open::<C>(client, &self.config, group, key)).await {
+            self.last_failure = match Box::pin(open::<C>(&self.config, group, client.flow, key)).await {
                 Ok(connection) => {
                     connection.share().into_iter().for_each(|shared| pool.put(key, shared));
                     return Ok(ChosenMember { member, pool, key, scheme, connection, is_reused: false, is_sticky });
@@ -153,22 +172,27 @@ impl Attempt {
             if self.tried.len() > policy.connect_retries as usize {
                 return Err(self.last_failure);
             }
-            self.follow_edits(client, id);
+            self.follow_edits(client);
         }
     }
 
-    /// The members may have changed during the last try. The request has passed its route's filters, though, so it
-    /// must not move to a route that has others.
-    fn follow_edits(&mut self, client: &Client, id: RouteId) {
+    /// The members may have changed during the last try. The request has passed its filters, though, so it must not
+    /// move to a route or a backend that has others.
+    fn follow_edits(&mut self, client: &Client) {
         let newer = client.session.listener.config();
-        let is_same = |(old, new): (&Route, &Route)| {
-            (&old.owner, &old.matches, &old.filters) == (&new.owner, &new.matches, &new.filters)
-        };
-        if self.route().zip(newer.router.index.route(id)).is_some_and(is_same)
+        if !Arc::ptr_eq(&newer, &self.config)
+            && let Some((id, backend)) = self.place_in(&newer.router)
             && client.session.objection(&newer).is_none()
         {
-            self.config = newer;
+            (self.config, self.route_id, self.backend) = (newer, Some(id), backend);
         }
+    }
+
+    /// Where the request's route and backend are in a `newer` router.
+    fn place_in(&self, newer: &Router) -> Option<(RouteId, Option<u8>)> {
+        let id = newer.same_route(&self.config.router, self.route_id?)?;
+        let Some(backend) = self.backend() else { return Some((id, None)) };
+        Some((id, Some(newer.same_backend(id, &self.config.router, backend)?.try_into().ok()?)))
     }
 
     /// Notes that the request got no answer from `chosen`, so that a further try takes a new connection.
@@ -183,7 +207,7 @@ impl Attempt {
             self.tried.push(chosen.member.address);
             self.last_failure = chosen.blame(failure);
         } else if !chosen.is_sticky {
-            self.doubted = Some(chosen.member.address);
+            self.doubt(chosen.member.address);
         }
         !(chosen.is_reused && chosen.is_sticky)
     }
@@ -192,16 +216,4 @@ impl Attempt {
 fn log_failed_try(client: &Client, member: SocketAddr, failure: Refusal) {
     let flow = &client.flow;
     tracing::debug!(listener = %flow.listener, client = %flow.client, %member, error = failure.describe().1, "a try failed");
-}
-
-/// Connects, sends the PROXY header if there is one, and makes the handshakes.
-async fn open<C: Pooled>(client: &Client, config: &Config, group: &Group, key: PoolKey) -> Result<C, Refusal> {
-    let header = config.proxy_header(group, client.flow);
-    let opening = async {
-        let mut stream = into_stream(connect(key.member, true).await?)?;
-        stream.write_all(&header).await?;
-        C::begin(group.connector.secure(stream, key.member, key.http2).await?, key).await
-    };
-    let opened = timeout(group.policy.connect_timeout.into(), opening).await;
-    opened.map_err(|_| Refusal::ConnectTimeout)?.map_err(|error| Refusal::of_connect(&error))
 }

@@ -14,7 +14,7 @@ use loadline_http1::{Body, Malformed};
 use loadline_members::MemberStream;
 use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 
-use super::attempt::ChosenMember;
+use super::chosen::ChosenMember;
 use super::pool::{IdleConnections, Pool, PoolKey, Pooled};
 use crate::http::MAX_HEAD;
 use crate::http::front_end::FrontEnd;
@@ -92,6 +92,7 @@ pub(in crate::http) async fn forward<F: FrontEnd>(
     loop {
         let mut chosen: ChosenMember<MemberConnection> =
             exchange.attempt.choose(client, exchange.context.requested_member, false).await?;
+        exchange.attempt.is_unprocessed = false;
         in_flight.restart_clock();
         let request = MemberRequest { exchange, bytes: &bytes, member: chosen.member.mark() };
         let answered = in_flight.in_time(&chosen.member, pin!(request.send(&mut chosen.connection.0))).await;
@@ -106,7 +107,7 @@ pub(in crate::http) async fn forward<F: FrontEnd>(
             }
             Err(failure) => {
                 let uses_the_repeat = exchange.attempt.note_failure(client, &chosen, failure);
-                if failure != Refusal::MemberClosed || !may_repeat {
+                if failure != Refusal::MemberClosed || !may_repeat || exchange.attempt.has_retries() {
                     return Err(failure);
                 }
                 may_repeat = !uses_the_repeat;

@@ -4,12 +4,15 @@
 //! HTTP/1.1. A [`sender`] is driven by hyper, for uploads, upgrades and HTTP/2.
 
 mod attempt;
+mod chosen;
+pub(super) mod copy;
 pub(super) mod direct;
 mod hyper_connection;
 mod interim;
+mod open;
 mod pool;
 pub(super) mod sender;
-mod upload;
+pub(super) mod upload;
 
 pub(super) use attempt::Attempt;
 pub(crate) use pool::Pool;

@@ -9,11 +9,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hashlink::DefaultHashBuilder;
-use loadline_members::{MemberStream, Moment};
+use loadline_members::{Flow, Group, MemberStream, Moment};
 
 use super::direct::MemberConnection;
 use super::hyper_connection::Sender;
 use crate::budget::{ConnectionBudget, Files, OpenFile};
+use crate::listener::Config;
 
 const MAX_IDLE: Duration = Duration::from_secs(30);
 const MAX_IDLE_FOR_A_MEMBER: usize = 512;
@@ -25,6 +26,16 @@ pub(super) struct PoolKey {
     /// A hash of the TLS settings and the PROXY protocol version.
     pub connector: u64,
     pub http2: bool,
+}
+
+impl PoolKey {
+    pub fn new(config: &Config, group: &Group, member: SocketAddr, flow: Flow, may_use_http2: bool) -> Self {
+        Self {
+            member: config.target(member, flow.listener),
+            connector: group.connector.id ^ group.policy.proxy_protocol.map_or(0, |version| 1 + version as u64),
+            http2: group.connector.http2 && may_use_http2,
+        }
+    }
 }
 
 /// A kind of connection to a member.

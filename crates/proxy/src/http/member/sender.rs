@@ -1,6 +1,7 @@
 //! Sends a request to a member through hyper: one whose body streams, one that asks for an upgrade, one on a connection
 //! with an NTLM or Negotiate login, or any request to a member of HTTP/2.
 
+use std::borrow::Borrow;
 use std::error::Error;
 use std::future::poll_fn;
 use std::io;
@@ -15,10 +16,10 @@ use hyper::http::uri::PathAndQuery;
 use hyper::{Request, StatusCode, Uri, Version};
 use loadline_http::{MAX_FIELDS, RequestHead, ResponseHead};
 
-use super::attempt::ChosenMember;
+use super::chosen::ChosenMember;
 use super::hyper_connection::Sender;
 use super::interim::Interims;
-use super::upload::Upload;
+use super::upload::{Rewind, Upload};
 use crate::http::MAX_HEAD;
 use crate::http::front_end::{FrontEnd, fields_of, header_map};
 use crate::http::in_flight::InFlight;
@@ -39,27 +40,41 @@ pub(in crate::http) struct Download {
     has_ended: bool,
 }
 
-/// A request is sent again if the member can't have acted on it. An idempotent one with no body is also sent once more
-/// if the member closes the connection before it answers.
-pub(in crate::http) async fn forward<F: FrontEnd>(
+/// Sends a request whose route has no retries or timeouts. Its body is kept only if a repeat may need it.
+pub(in crate::http) fn forward<F: FrontEnd>(
     exchange: &mut Exchange<'_, F>,
     body: RequestBody<'_>,
+    in_flight: InFlight,
+    is_upgrade: bool,
+) -> impl Future<Output = Result<Response<F::Head>, Refusal>> {
+    let upload = Upload::new(body.into_stream(), &in_flight.progress);
+    let rewind = (upload.is_end_stream() || exchange.attempt.has_http2_members()).then(|| upload.keep());
+    send(exchange, upload, rewind, in_flight, is_upgrade)
+}
+
+/// A request is sent again if the member can't have acted on it. An idempotent one with no body is also sent once more
+/// if the member closes the connection before it answers.
+pub(in crate::http) async fn send<F: FrontEnd>(
+    exchange: &mut Exchange<'_, F>,
+    mut upload: Upload,
+    rewind: Option<impl Borrow<Rewind>>,
     mut in_flight: InFlight,
     is_upgrade: bool,
 ) -> Result<Response<F::Head>, Refusal> {
     let (client, front_end, interims) = (exchange.client, exchange.front_end, Interims::default());
-    let mut upload = Upload::new(body.into_stream(), &in_flight.progress);
-    let (mut may_repeat, mut repeats) = (upload.is_end_stream() && exchange.head.is_idempotent(), 0..MAX_REPEATS);
-    let rewind = (may_repeat || exchange.attempt.has_http2_members()).then(|| upload.keep());
+    let (has_retries, mut repeats) = (exchange.attempt.has_retries(), 0..MAX_REPEATS);
+    let mut may_repeat = upload.is_end_stream() && exchange.head.is_idempotent() && !has_retries;
     in_flight.set_waiting(true);
     loop {
         let mut chosen: ChosenMember<Sender> =
             exchange.attempt.choose(client, exchange.context.requested_member, !is_upgrade).await?;
-        let mut request = member_request(&exchange.head, upload, &chosen).ok_or(Refusal::BadTarget)?;
+        let mut request =
+            member_request(&exchange.head, upload, chosen.key.http2, chosen.scheme).ok_or(Refusal::BadTarget)?;
         interims.follow(&mut request);
         in_flight.restart_clock();
         let ready = in_flight.in_time(&chosen.member, poll_fn(|cx| chosen.connection.poll_ready(cx))).await;
         ready.map_err(|refusal| chosen.blame(refusal))?;
+        exchange.attempt.is_unprocessed = false;
         let mut sending = pin!(chosen.connection.send(request));
         let answering = poll_fn(|cx| {
             let answer = sending.as_mut().poll(cx);
@@ -68,21 +83,25 @@ pub(in crate::http) async fn forward<F: FrontEnd>(
         });
         let mut error =
             match in_flight.in_time(&chosen.member, answering).await.map_err(|refusal| chosen.blame(refusal))? {
-                Ok(response) => return respond(exchange, in_flight, chosen, response, is_upgrade),
+                Ok(response) => {
+                    exchange.attempt.is_unprocessed = has_retries && is_grpc_unavailable(&response);
+                    return respond(exchange, in_flight, chosen, response, is_upgrade);
+                }
                 Err(_) if in_flight.progress.upload_failed.get() => return Err(Refusal::BadBody),
                 Err(error) => error,
             };
         let failure = if error.error().is_parse() { Refusal::BadReply } else { Refusal::MemberClosed };
         let uses_the_repeat = exchange.attempt.note_failure(client, &chosen, failure);
-        let unwritten = error.take_message().filter(|_| chosen.is_reused).map(Request::into_body);
+        let unwritten = error.take_message().map(Request::into_body);
+        exchange.attempt.is_unprocessed = unwritten.is_some() || is_turned_away(error.error());
         let repeat = || {
             let is_safe = (is_turned_away(error.error()) && repeats.next().is_some())
                 || (failure == Refusal::MemberClosed
                     && may_repeat
                     && std::mem::replace(&mut may_repeat, !uses_the_repeat));
-            rewind.as_ref().filter(|_| is_safe)?.upload()
+            rewind.as_ref().filter(|_| is_safe)?.borrow().upload(&in_flight.progress)
         };
-        upload = unwritten.or_else(repeat).ok_or(failure)?;
+        upload = unwritten.filter(|_| chosen.is_reused).or_else(repeat).ok_or(failure)?;
     }
 }
 
@@ -94,14 +113,24 @@ fn is_turned_away(error: &hyper::Error) -> bool {
     })
 }
 
+/// Whether a member of gRPC has refused the call with `UNAVAILABLE`, before any message of its own.
+fn is_grpc_unavailable(response: &hyper::Response<Incoming>) -> bool {
+    response.headers().get("grpc-status").is_some_and(|status| status == "14")
+}
+
 /// Puts the target and the host where the member's protocol has them. `None` if hyper refuses either.
-fn member_request(head: &RequestHead<'_>, body: Upload, chosen: &ChosenMember<Sender>) -> Option<Request<Upload>> {
+pub(in crate::http) fn member_request(
+    head: &RequestHead<'_>,
+    body: Upload,
+    is_http2: bool,
+    scheme: &str,
+) -> Option<Request<Upload>> {
     let target = PathAndQuery::try_from(&*loadline_http1::request::escape(head.target.as_bytes())).ok()?;
     let (mut headers, has_body, mut request) = (header_map(&head.fields)?, !body.is_end_stream(), Request::new(body));
-    if chosen.key.http2 {
+    if is_http2 {
         let host = headers.remove(HOST)?;
         *request.uri_mut() =
-            Uri::builder().scheme(chosen.scheme).authority(host.as_bytes()).path_and_query(target).build().ok()?;
+            Uri::builder().scheme(scheme).authority(host.as_bytes()).path_and_query(target).build().ok()?;
         *request.version_mut() = Version::HTTP_2;
     } else {
         *request.uri_mut() = target.into();

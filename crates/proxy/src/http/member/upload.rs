@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use hyper::body::{Body, Bytes, Frame, SizeHint};
 use loadline_members::Moment;
@@ -13,7 +13,8 @@ use crate::http::in_flight::Progress;
 use crate::http::request_body::BodyStream;
 
 /// By default a member of HTTP/2 takes this much of a body at first. So it gets no more before it refuses a stream.
-const MAX_KEPT: usize = 64 * 1024;
+/// This is also the largest body that a route's retries send again.
+pub(in crate::http) const MAX_KEPT: usize = 64 * 1024;
 
 /// The body for one try of a request.
 pub(in crate::http) struct Upload {
@@ -31,34 +32,44 @@ struct Source {
     /// All the data that has been read, and its length, for as long as a further try may need it.
     kept: Option<(VecDeque<Bytes>, usize)>,
     tries: u32,
+    /// The try that waits for the client. It is woken when another takes over, so that it gives up its connection.
+    reader: Option<Waker>,
 }
 
 /// Keeps the start of a body for another try, until it is dropped.
-pub(super) struct Rewind(Option<Rc<RefCell<Source>>>);
+pub(in crate::http) struct Rewind(Option<Rc<RefCell<Source>>>);
 
 impl Upload {
-    pub(super) fn new(body: BodyStream, progress: &Rc<Progress>) -> Self {
+    pub fn new(body: BodyStream, progress: &Rc<Progress>) -> Self {
         progress.is_uploaded.set(body.is_end_stream());
         let has_body = !body.is_end_stream();
-        let source = has_body.then(|| Source { body, progress: Rc::clone(progress), kept: None, tries: 0 });
+        let source =
+            has_body.then(|| Source { body, progress: Rc::clone(progress), kept: None, tries: 0, reader: None });
         Self { source: source.map(RefCell::new).map(Rc::new), replayed: VecDeque::new(), number: 0 }
     }
 
     /// Starts to keep the body. Call this before any of it is read.
-    pub(super) fn keep(&self) -> Rewind {
+    pub fn keep(&self) -> Rewind {
         self.source.iter().for_each(|source| source.borrow_mut().kept = Some(Default::default()));
         Rewind(self.source.clone())
     }
 }
 
 impl Rewind {
-    /// The body from its start, unless too much of it has gone by.
-    pub fn upload(&self) -> Option<Upload> {
+    /// Whether all that has been read of the body is still kept.
+    pub fn is_whole(&self) -> bool {
+        self.0.as_ref().is_none_or(|source| source.borrow().kept.is_some())
+    }
+
+    /// The body from its start, unless too much of it has gone by. The new try reports to `progress`.
+    pub fn upload(&self, progress: &Rc<Progress>) -> Option<Upload> {
         let Some(shared) = &self.0 else { return Some(Upload { source: None, replayed: VecDeque::new(), number: 0 }) };
         let source = &mut *shared.borrow_mut();
         let replayed = source.kept.as_ref()?.0.clone();
         source.tries += 1;
-        source.progress.is_uploaded.set(false);
+        source.reader.take().into_iter().for_each(Waker::wake);
+        source.progress = Rc::clone(progress);
+        progress.is_uploaded.set(false);
         Some(Upload { source: Some(Rc::clone(shared)), replayed, number: source.tries })
     }
 }
@@ -75,7 +86,7 @@ impl Body for Upload {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         let Self { source: Some(source), replayed, number } = self.get_mut() else { return Poll::Ready(None) };
-        let Source { body, progress, kept, tries } = &mut *source.borrow_mut();
+        let Source { body, progress, kept, tries, reader } = &mut *source.borrow_mut();
         if number != tries {
             return Poll::Ready(Some(Err("the request has been sent again".into())));
         }
@@ -91,6 +102,9 @@ impl Body for Upload {
                 frames.extend((!data.is_empty()).then(|| data.clone()));
                 Some((frames, length + data.len()))
             });
+        }
+        if frame.is_pending() && kept.is_some() {
+            *reader = Some(cx.waker().clone());
         }
         progress.upload_failed.set(matches!(frame, Poll::Ready(Some(Err(_)))));
         let was_waiting = progress.awaits_client.replace(frame.is_pending());

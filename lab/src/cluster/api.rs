@@ -1,12 +1,13 @@
-//! The API server, through kubectl's proxy: kubectl itself takes longer to start than what is measured.
+//! The API server, through kubectl's proxy: kubectl itself takes longer to start than most calls take.
 
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
-use loadline_lab::client::connect;
-use loadline_lab::cluster::Undo;
-use loadline_lab::wait::until_ok;
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use super::Undo;
+use crate::client::connect;
+use crate::wait::until_ok;
 
 const GIVE_UP: Duration = Duration::from_secs(600);
 
@@ -35,6 +36,11 @@ pub fn call(method: &str, path: &str, body: &Value) -> Value {
 
 pub fn get(path: &str) -> Value {
     call("GET", path, &Value::Null)
+}
+
+#[track_caller]
+pub fn delete(path: &str) {
+    call("DELETE", path, &json!({"apiVersion": "v1", "kind": "DeleteOptions"}));
 }
 
 /// The first address in a Service's status.

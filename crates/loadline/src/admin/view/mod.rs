@@ -1,9 +1,12 @@
 //! What a running instance reports about itself. This is the JSON of `status`, so fields are only ever added.
 
+mod routes;
+
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use loadline_model::{Diagnostic, HostnameStatus, Limits, Protocol, Scheduler, Verdict};
+pub use routes::*;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -92,7 +95,10 @@ pub struct DirectFaultView {
 pub struct BalancerView {
     pub namespace: String,
     pub name: String,
-    /// `Service`, `LoadBalancer` or `SharedBalancer`.
+    /// For a Gateway that shares its name with another balancer, the name that tells it apart in metrics and paths.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alias: Option<String>,
+    /// `Service`, `LoadBalancer`, `SharedBalancer` or `Gateway`.
     #[serde(default)]
     pub kind: String,
     /// The status of the hostname, for a LoadBalancer that has one.
@@ -121,6 +127,9 @@ pub struct BalancerView {
     /// The settings, listed only when one balancer is asked for and its present form is in force.
     #[serde(default)]
     pub settings: Vec<SettingView>,
+    /// A Gateway's listeners and routes, listed only when one balancer is asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<GatewayView>,
 }
 
 /// A setting that a key states, or whose default in the dialect differs from the native default.
@@ -131,21 +140,6 @@ pub struct SettingView {
     pub value: String,
     /// The annotation or field that gives the value; `None` for the dialect's default.
     pub source: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct RuleView {
-    /// What the rule matches; `None` for all that no other rule matches.
-    pub matcher: Option<String>,
-    pub shares: Vec<ShareView>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ShareView {
-    pub service: String,
-    pub weight: u32,
-    /// The start and the exclusive end of this share's part of the listener's `members`.
-    pub members: [usize; 2],
 }
 
 #[derive(Debug, Serialize, Deserialize)]

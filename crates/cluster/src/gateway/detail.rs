@@ -1,0 +1,84 @@
+//! What the leader must know of an object to keep it in step with a report, beyond what the planner reads.
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use loadline_model::ObjectRef;
+use loadline_model::gateway::{GROUP, ResourceKind};
+use loadline_objects::Kind;
+use serde_json::{Value, json};
+
+/// Marks an object that Loadline made for a Gateway. The value is a hash of what was asked for.
+pub(super) const MADE_KEY: &str = "loadline.io/gateway-fingerprint";
+
+#[derive(Debug)]
+pub(crate) enum Detail {
+    Resource(Observed),
+    Made(Made),
+}
+
+/// An object of Gateway API.
+#[derive(Debug)]
+pub(crate) struct Observed {
+    pub generation: i64,
+    pub is_deleting: bool,
+    /// A Gateway's class.
+    pub class: Option<Box<str>>,
+    /// Every machine keeps this for every route, and JSON text takes a tenth of the memory of its tree.
+    status: Box<str>,
+}
+
+/// A Service or an EndpointSlice that Loadline made for a Gateway.
+#[derive(Debug)]
+pub(crate) struct Made {
+    pub gateway: ObjectRef,
+    pub gateway_uid: String,
+    /// The fields that are kept in step, in their places in the object.
+    pub content: Value,
+}
+
+impl Detail {
+    pub fn of(object: &DynamicObject, kind: Kind) -> Option<Self> {
+        match kind {
+            Kind::Service | Kind::EndpointSlice => Made::of(object).map(Self::Made),
+            _ => kind.resource().map(|_| {
+                Self::Resource(Observed {
+                    generation: object.metadata.generation.unwrap_or_default(),
+                    is_deleting: object.metadata.deletion_timestamp.is_some(),
+                    class: object.data["spec"]["gatewayClassName"].as_str().map(Box::from),
+                    status: object.data["status"].to_string().into(),
+                })
+            }),
+        }
+    }
+
+    pub fn observed(&self) -> Option<&Observed> {
+        if let Self::Resource(observed) = self { Some(observed) } else { None }
+    }
+
+    pub fn made(&self) -> Option<&Made> {
+        if let Self::Made(made) = self { Some(made) } else { None }
+    }
+}
+
+impl Observed {
+    pub fn status(&self) -> Value {
+        self.status.parse().unwrap_or_default()
+    }
+}
+
+impl Made {
+    pub fn of(object: &DynamicObject) -> Option<Self> {
+        object.annotations().get(MADE_KEY)?;
+        let mut owners = object.owner_references().iter();
+        let owner =
+            owners.find(|owner| owner.kind == ResourceKind::Gateway.name() && owner.api_version.starts_with(GROUP))?;
+        Some(Self {
+            gateway: ObjectRef::new(object.namespace()?, &owner.name),
+            gateway_uid: owner.uid.clone(),
+            content: json!({
+                "metadata": {"labels": object.labels(), "annotations": object.annotations()},
+                "endpoints": object.data["endpoints"],
+            }),
+        })
+    }
+}

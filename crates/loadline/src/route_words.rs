@@ -1,0 +1,89 @@
+//! A listener's mode and a route's filters in words, for `status` and `trace` alike.
+
+use loadline_model::{Filter, HeaderEdits, HeaderModifier, ListenerPlan, PathChange, Redirect, Rewrite, RouteTable};
+
+/// Whether the listener's clients must start with a TLS handshake.
+pub fn expects_tls(plan: &ListenerPlan, table: &RouteTable) -> bool {
+    !plan.certificates.is_empty() || table.hosts.first().is_some_and(|host| host.tls.is_some())
+}
+
+/// One of `tcp`, `udp`, `tls`, `http` and `https`. A port that mixes HTTPS and TLS hosts is `https`.
+pub fn mode(plan: &ListenerPlan, table: &RouteTable) -> String {
+    match (plan.http.is_some(), expects_tls(plan, table)) {
+        (true, false) => "http".into(),
+        (true, true) => "https".into(),
+        (false, true) => "tls".into(),
+        (false, false) => plan.socket.protocol.to_string().to_lowercase(),
+    }
+}
+
+/// A weight as a percentage of `total`, to one decimal place.
+pub fn percent(weight: u32, total: u64) -> f64 {
+    (f64::from(weight) * 1000.0 / total.max(1) as f64).round() / 10.0
+}
+
+/// Describes the filters, except those that every route has. A header's value is left out, since it may be a secret.
+pub fn filters(filters: &[Filter], plan: &ListenerPlan) -> Vec<String> {
+    filters.iter().filter_map(|filter| describe(filter, plan)).collect()
+}
+
+fn describe(filter: &Filter, plan: &ListenerPlan) -> Option<String> {
+    Some(match filter {
+        Filter::NormalPath | Filter::Forwarded(_) => return None,
+        Filter::RedirectToHttps(port) => format!("redirect to HTTPS on {port}"),
+        Filter::Sticky(_) => "sticky cookie".into(),
+        Filter::RequestHeaders(edits) => format!("request headers: {}", edited(edits)),
+        Filter::ResponseHeaders(edits) => format!("response headers: {}", edited(edits)),
+        Filter::ModifyRequestHeaders(modifier) => format!("request headers: {}", modified(modifier)),
+        Filter::ModifyResponseHeaders(modifier) => format!("response headers: {}", modified(modifier)),
+        Filter::Redirect(redirect) => redirected(redirect),
+        Filter::Rewrite(rewrite) => rewritten(rewrite),
+        Filter::Cors(cors) if cors.allow_origins.is_empty() => "CORS for no origin".into(),
+        Filter::Cors(cors) => format!("CORS for {}", crate::output::some_of(&cors.allow_origins)),
+        Filter::Mirror(mirror) => {
+            let share = percent(mirror.numerator, mirror.denominator.into());
+            format!("mirror {share}% to {}", plan.groups.get(mirror.group)?.service)
+        }
+        _ => "a filter that can't be applied".into(),
+    })
+}
+
+fn edited(edits: &HeaderEdits) -> String {
+    let edit = |(name, value): (&String, &Option<String>)| match value {
+        Some(_) => format!("set {name}"),
+        None => format!("remove {name}"),
+    };
+    edits.iter().map(edit).collect::<Vec<_>>().join(", ")
+}
+
+fn modified(modifier: &HeaderModifier) -> String {
+    let set = modifier.set.iter().map(|header| format!("set {}", header.name));
+    let add = modifier.add.iter().map(|header| format!("add {}", header.name));
+    let remove = modifier.remove.iter().map(|name| format!("remove {name}"));
+    set.chain(add).chain(remove).collect::<Vec<_>>().join(", ")
+}
+
+fn redirected(redirect: &Redirect) -> String {
+    let parts = [
+        Some(format!("redirect with {}", redirect.status)),
+        redirect.scheme.as_ref().map(|scheme| format!("scheme to {scheme}")),
+        redirect.host.as_ref().map(|host| format!("host to {host}")),
+        redirect.port.map(|port| format!("port to {port}")),
+        redirect.path.as_ref().map(path_change),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn rewritten(rewrite: &Rewrite) -> String {
+    let host = rewrite.host.iter().map(|host| format!("host to {host}"));
+    let parts: Vec<String> = host.chain(rewrite.path.iter().map(path_change)).collect();
+    format!("rewrite {}", if parts.is_empty() { "nothing".into() } else { parts.join(", ") })
+}
+
+fn path_change(change: &PathChange) -> String {
+    match change {
+        PathChange::Whole(path) => format!("path to {path}"),
+        PathChange::Prefix { from, to } => format!("prefix {from} to {}", if to.is_empty() { "/" } else { to }),
+        _ => "path".into(),
+    }
+}

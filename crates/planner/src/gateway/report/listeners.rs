@@ -1,0 +1,98 @@
+//! The status of the listeners of a Gateway or a ListenerSet.
+
+use loadline_model::gateway::{GROUP, GroupKind, ListenerReport, ResourceKind};
+use loadline_model::{Condition, Diagnostic};
+
+use super::unread_options;
+use crate::gateway::Fault;
+use crate::gateway::attachment::{Parent, overlap};
+use crate::gateway::fault::{condition, messages, unless};
+use crate::gateway::listeners::{Listener, Mode, supported_kinds};
+use crate::gateway::rules::Rules;
+use crate::world::View;
+
+#[derive(Default)]
+pub(super) struct Listeners {
+    pub reports: Vec<ListenerReport>,
+    pub diagnostics: Vec<Diagnostic>,
+    /// The names of the listeners that are not accepted.
+    pub rejected: Vec<String>,
+    /// The names of the listeners that are rejected, or have no certificate.
+    pub unserved: Vec<String>,
+}
+
+impl Listeners {
+    /// `merged` has the listeners of the whole Gateway, and `programmed` is its condition.
+    pub fn of(view: &View<'_>, parent: Parent<'_>, merged: &[Listener<'_>], programmed: &Condition) -> Self {
+        let mut listeners = Self::default();
+        for listener in merged.iter().filter(|listener| listener.parent == parent.id) {
+            listeners.add(view, parent, listener, programmed);
+            let overlapping = listeners.reports.last_mut().filter(|_| overlaps_another(listener, merged));
+            let message = "Another listener on this port has an overlapping hostname. A misdirected request gets 421.";
+            let warning = condition("OverlappingTLSConfig", true, "OverlappingHostnames", message);
+            overlapping.into_iter().for_each(|report| report.conditions.push(warning.clone()));
+        }
+        let routes = parent.routes(view);
+        let accepted = routes.iter().filter(|route| Rules::of(view, route.id, route.spec).is_accepted());
+        for place in accepted.flat_map(|route| &route.listeners) {
+            listeners.reports.get_mut(*place).into_iter().for_each(|report| report.attached_routes += 1);
+        }
+        listeners
+    }
+
+    fn add(&mut self, view: &View<'_>, parent: Parent<'_>, listener: &Listener<'_>, programmed: &Condition) {
+        let (tls, spec) = (parent.gateway.listener_tls(view, listener), listener.spec);
+        let rejection = listener.mode.as_ref().err().or(tls.rejection.as_ref());
+        let unresolved: Vec<Fault> = tls.unresolved.iter().cloned().chain(wrong_kinds(listener)).collect();
+        let conflict = rejection.filter(|fault| fault.reason.ends_with("Conflict"));
+        let programmed = match conflict {
+            Some(conflict) => unless("Programmed", [conflict]),
+            None if !tls.is_served => {
+                condition("Programmed", false, "Invalid", &messages(rejection.into_iter().chain(&unresolved)))
+            }
+            None if programmed.holds && is_recorded(view, parent, listener) => unless("Programmed", []),
+            None => condition("Programmed", false, "Pending", "The Gateway doesn't serve this port yet."),
+        };
+        let conflicted = match conflict {
+            Some(conflict) => condition("Conflicted", true, conflict.reason, &conflict.message),
+            None => condition("Conflicted", false, "NoConflicts", ""),
+        };
+        let mut report = ListenerReport::default();
+        (report.name, report.supported_kinds) = (spec.name.clone(), supported_kinds(spec).collect());
+        report.conditions =
+            vec![unless("Accepted", rejection), programmed, unless("ResolvedRefs", &unresolved), conflicted];
+        self.reports.push(report);
+        self.rejected.extend(rejection.map(|_| spec.name.clone()));
+        self.unserved.extend((!tls.is_served).then(|| spec.name.clone()));
+        self.diagnostics.extend(rejection.into_iter().chain(&unresolved).map(Fault::diagnostic));
+        let options = spec.tls.iter().flat_map(|tls| tls.options.keys());
+        self.diagnostics.extend(unread_options(options, listener.field("tls.options")));
+    }
+}
+
+/// A port is opened only once the Gateway's record has it, with the right protocol.
+fn is_recorded(view: &View<'_>, parent: Parent<'_>, listener: &Listener<'_>) -> bool {
+    let record = view.record(&parent.gateway.owner().id());
+    record
+        .zip(listener.mode.as_ref().ok())
+        .is_some_and(|(record, mode)| mode.recorded(record, listener.spec.port).is_some())
+}
+
+fn wrong_kinds(listener: &Listener<'_>) -> Option<Fault> {
+    let is_supported = |kind: &&GroupKind| {
+        kind.group == GROUP && supported_kinds(listener.spec).any(|known| ResourceKind::name(known) == kind.kind)
+    };
+    let wrong = listener.spec.allowed_routes.kinds.iter().find(|kind| !is_supported(kind))?;
+    let problem = format!("has {}, which a {} listener can't serve; remove it", wrong.kind, listener.spec.protocol);
+    Some(Fault::at("InvalidRouteKinds", listener.field("allowedRoutes.kinds"), problem))
+}
+
+fn overlaps_another(listener: &Listener<'_>, merged: &[Listener<'_>]) -> bool {
+    let has_tls = |listener: &Listener<'_>| listener.mode.as_ref().is_ok_and(|mode| Mode::has_tls(*mode));
+    let overlaps = |other: &Listener<'_>| match (&listener.spec.hostname, &other.spec.hostname) {
+        (Some(one), Some(other)) => one != other && overlap(one, other),
+        (one, other) => one != other,
+    };
+    has_tls(listener)
+        && merged.iter().any(|other| other.spec.port == listener.spec.port && has_tls(other) && overlaps(other))
+}

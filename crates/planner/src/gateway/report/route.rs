@@ -1,0 +1,120 @@
+//! A route's status, for each of its parents that is Loadline's.
+
+use loadline_model::gateway::{ParentRef, ParentReport, Report, ResourceId, ResourceKind, RouteSpec};
+use loadline_model::{Condition, Diagnostic, Tries};
+
+use crate::gateway::Fault;
+use crate::gateway::attachment::Parent;
+use crate::gateway::backend_tls::TlsPolicy;
+use crate::gateway::backends::Target;
+use crate::gateway::fault::{condition, messages, unless};
+use crate::gateway::listeners::Mode;
+use crate::gateway::rules::{Rule, Rules};
+use crate::options::Site;
+use crate::world::View;
+
+pub(super) fn report(view: &View<'_>, id: &ResourceId, spec: &RouteSpec) -> Option<Report> {
+    let parent = |(number, reference): (usize, &ParentRef)| {
+        Some((number, Parent::find(view, &reference.target(&id.name.namespace)?)?))
+    };
+    let parents: Vec<_> = spec.parent_refs.iter().enumerate().filter_map(parent).collect();
+    let mut report = match unjudged(view, id, &spec.parent_refs) {
+        None if parents.is_empty() => return None,
+        report => report.unwrap_or_default(),
+    };
+    let rules = Rules::of(view, id, spec);
+    report.diagnostics.extend(rules.dropped.iter().chain(&rules.unresolved).map(Fault::diagnostic));
+    report.diagnostics.extend(rules.valid.iter().filter_map(too_many_retries));
+    for (number, parent) in parents {
+        let reference = &spec.parent_refs[number];
+        let attached = parent.attach(view, (id, spec), (number, reference));
+        let modes = attached.iter().flatten().filter_map(|place| Mode::of(&parent.listeners[*place]).ok());
+        // A backend has the most settings behind a listener that may encrypt.
+        let mode = modes.max_by_key(|mode| mode.may_encrypt());
+        let unusable = mode.map(|mode| check_backends(view, &rules, mode, &mut report.diagnostics)).unwrap_or_default();
+        let refusal = attached.as_ref().err();
+        report.diagnostics.extend(refusal.into_iter().chain(&unusable).map(Fault::diagnostic));
+        report.diagnostics.extend(attached.iter().flat_map(|places| outranked(view, id, parent, places)));
+        report.parents.push(ParentReport::new(reference.clone(), conditions(&rules, refusal, &unusable)));
+    }
+    Some(report)
+}
+
+fn conditions(rules: &Rules<'_>, refusal: Option<&Fault>, unusable: &[Fault]) -> Vec<Condition> {
+    let accepted = unless("Accepted", refusal.into_iter().chain(rules.dropped.iter().filter(|_| !rules.is_accepted())));
+    let partially_invalid = rules.dropped.first().filter(|_| accepted.holds).map(|first| {
+        // Gateway API prescribes how this message starts.
+        condition("PartiallyInvalid", true, first.reason, &format!("Dropped Rule: {}", messages(&rules.dropped)))
+    });
+    let resolved = unless("ResolvedRefs", rules.unresolved.iter().chain(unusable));
+    [accepted, resolved].into_iter().chain(partially_invalid).collect()
+}
+
+fn too_many_retries(rule: &Rule<'_>) -> Option<Diagnostic> {
+    let (asked, most) = (rule.tries.as_ref()?.retries, Tries::MAX_RETRIES);
+    let field = format!("spec.rules[{}].retry.attempts", rule.number);
+    let message = format!("{field} is {asked}, but a request gets at most {most} retries");
+    (asked > most).then(|| Diagnostic::warning("too_many_retries", &field, message))
+}
+
+/// Finds the backends whose keys or BackendTLSPolicy can't be met. Lesser faults of their keys become warnings.
+fn check_backends(view: &View<'_>, rules: &Rules<'_>, mode: Mode, warnings: &mut Vec<Diagnostic>) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for (rule, target) in rules.valid.iter().flat_map(|rule| rule.targets().map(move |target| (rule, target))) {
+        let (field, name) = (format!("spec.rules[{}].backendRefs", rule.number), &target.name);
+        let policy = TlsPolicy::of(view, target).filter(|_| mode.may_encrypt());
+        if let Some(policy) = policy.filter(|policy| policy.judge(view).tls.is_err()) {
+            let problem = format!("names the Service {name}, whose {} is not accepted", policy.id);
+            faults.push(Fault::at("InvalidBackendTLSPolicy", &field, problem));
+        }
+        for found in key_diagnostics(view, target, mode) {
+            let message = format!("on the Service {name}, {}", found.message);
+            match found.is_error() {
+                true => faults.push(Fault::new("InvalidBackend", field.clone(), message)),
+                false => warnings.push(Diagnostic::new(found.severity, &found.code, &field, message)),
+            }
+        }
+    }
+    faults
+}
+
+fn key_diagnostics(view: &View<'_>, target: &Target<'_>, mode: Mode) -> Vec<Diagnostic> {
+    if target.service.annotations.is_empty() { Vec::new() } else { target.settings(view, mode).1 }
+}
+
+/// Gateway API accepts every TCPRoute or UDPRoute of a listener, but only the oldest gets traffic.
+fn outranked(view: &View<'_>, id: &ResourceId, parent: Parent<'_>, places: &[usize]) -> Vec<Diagnostic> {
+    if !matches!(id.kind, ResourceKind::TcpRoute | ResourceKind::UdpRoute) {
+        return Vec::new();
+    }
+    let routes = parent.routes(view);
+    let is_lost = |place: &&usize| {
+        routes.iter().find(|route| route.listeners.contains(place)).is_some_and(|first| first.id != id)
+    };
+    let warning = |place: &usize| {
+        let name = &parent.listeners[*place].name;
+        let message = format!("an older route gets all traffic of the listener {name} of {}", parent.id);
+        Diagnostic::warning("route_outranked", "spec.parentRefs", message)
+    };
+    places.iter().filter(is_lost).map(warning).collect()
+}
+
+/// A report on the parents that the files lack. On a cluster such a parent may be any controller's, so none reports it.
+pub(super) fn unjudged(view: &View<'_>, id: &ResourceId, references: &[ParentRef]) -> Option<Report> {
+    let options = view.options();
+    let parents = references.iter().filter_map(|reference| reference.target(&id.name.namespace));
+    let missing = parents
+        .filter(|parent| (options.site == Site::Folder || options.assume_ids) && view.resource(parent).is_none());
+    let field = if id.kind == ResourceKind::ListenerSet { "spec.parentRef" } else { "spec.parentRefs" };
+    let diagnostic = |parent: ResourceId| match options.assume_ids {
+        true => Diagnostic::note(
+            "parent_assumed",
+            field,
+            format!("{parent} is in none of the files, and is assumed to fit"),
+        ),
+        false => Diagnostic::warning("parent_not_found", field, format!("{field} names {parent}, which no file has")),
+    };
+    let mut report = Report::default();
+    report.diagnostics = missing.map(diagnostic).collect();
+    (!report.diagnostics.is_empty()).then_some(report)
+}

@@ -1,0 +1,54 @@
+//! Keeps the reports on Gateway API's objects up to date.
+
+use std::collections::BTreeSet;
+
+use loadline_model::Owner;
+use loadline_model::gateway::{Report, Resource, ResourceId};
+
+use super::Planner;
+use crate::gateway::report;
+use crate::world::{Link, View};
+
+impl Planner {
+    /// The objects of Gateway API.
+    pub fn resources(&self) -> impl Iterator<Item = (&ResourceId, &Resource)> {
+        self.world.resources()
+    }
+
+    /// Loadline's part of an object's status, or `None` if the object is not Loadline's concern.
+    pub fn report(&self, id: &ResourceId) -> Option<Report> {
+        report(&View::new(&self.world), id)
+    }
+
+    /// The reports that may have changed since the last call.
+    pub fn report_changes(&mut self) -> Vec<(ResourceId, Option<Report>)> {
+        let mut stale = self.report_reads.take_deferred();
+        stale.append(&mut self.to_report);
+        let report_one = |id: ResourceId| {
+            let view = View::new(&self.world);
+            let (report, exists) = (report(&view, &id), view.resource(&id).is_some());
+            self.report_reads.set(&id, if exists { view.into_reads() } else { BTreeSet::new() });
+            (id, report)
+        };
+        stale.into_iter().map(report_one).collect()
+    }
+
+    /// The ListenerSets that name a Gateway, and the routes that name it or those, whether or not they are accepted.
+    pub fn attached_to(&self, gateway: &Owner) -> Vec<ResourceId> {
+        let view = View::new(&self.world);
+        let ids = |link: Link| view.linked(&link).map(|(id, _)| id.clone());
+        let gateways: Vec<_> = ids(Link::Owner(gateway.clone())).collect();
+        let sets: Vec<_> = gateways.iter().cloned().map(Link::Sets).flat_map(ids).collect();
+        let routes: BTreeSet<_> = gateways.iter().chain(&sets).cloned().map(Link::Routes).flat_map(ids).collect();
+        sets.into_iter().chain(routes).collect()
+    }
+
+    /// Queues an object that has changed. One that is gone is forgotten, unless it has been reported on.
+    pub(super) fn queue_report(&mut self, id: ResourceId) {
+        if View::new(&self.world).resource(&id).is_some() || self.report_reads.knows(&id) {
+            self.to_report.insert(id);
+        } else {
+            self.to_report.remove(&id);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Handshakes in memory, between a [`Client`] and a virtual host's [`Server`].
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use loadline_model::{AltName, Certificate, CertificatePlan, HostTls, MemberTls, MemberTlsDetails, TlsMode, TlsPlan};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
+use rustls::{ClientConnection, Connection, Error, HandshakeKind, ServerConnection};
+
+use crate::{ALPN_HTTP2, Client, Server, read_certificate};
+
+const URI: &str = "spiffe://shop.test/web";
+
+struct Ca(CertifiedIssuer<'static, KeyPair>);
+
+impl Ca {
+    fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "test CA");
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    fn pem(&self) -> Option<Arc<str>> {
+        Some(self.0.pem().into())
+    }
+
+    fn issue(&self, name: &str) -> Option<Arc<Certificate>> {
+        let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        params.subject_alt_names.push(SanType::URI(URI.try_into().unwrap()));
+        let chain = params.signed_by(&key, &self.0).unwrap().pem();
+        Some(Arc::new(read_certificate(&chain, &key.serialize_pem()).unwrap()))
+    }
+}
+
+fn host(certificates: &[Option<Arc<Certificate>>]) -> HostTls {
+    let plan = |certificate| CertificatePlan { name: None, certificate, source: String::new() };
+    let mut host = HostTls::default();
+    (host.mode, host.certificates) = (TlsMode::Https, certificates.iter().cloned().map(plan).collect());
+    host
+}
+
+fn server(host: &HostTls, previous: Option<&Server>) -> Server {
+    Server::for_host(&TlsPlan::default(), host, previous).unwrap()
+}
+
+/// A client that asks for `a.test`.
+fn client(ca: Option<Arc<str>>, edit: impl FnOnce(&mut MemberTlsDetails)) -> Client {
+    let mut details = MemberTlsDetails::default();
+    edit(&mut details);
+    Client::with_details(&MemberTls { ca, name: Some("a.test".into()) }, &details).unwrap()
+}
+
+/// Returns the server's side of the connection.
+fn shake_hands(client: &Client, server: &Server) -> Result<Connection, Error> {
+    let (config, name) = client.for_member(Ipv4Addr::LOCALHOST.into(), true);
+    let mut client = Connection::from(ClientConnection::new(config, name)?);
+    let mut server = Connection::from(ServerConnection::new(Arc::clone(&server.config))?);
+    while client.wants_write() || server.wants_write() {
+        deliver(&mut client, &mut server)?;
+        deliver(&mut server, &mut client)?;
+    }
+    assert!(!server.is_handshaking());
+    Ok(server)
+}
+
+fn deliver(from: &mut Connection, to: &mut Connection) -> Result<(), Error> {
+    let mut bytes = Vec::new();
+    from.write_tls(&mut bytes).unwrap();
+    let mut rest = &bytes[..];
+    while !rest.is_empty() {
+        to.read_tls(&mut rest).unwrap();
+        to.process_new_packets()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_host_serves_the_certificate_for_the_name_or_else_its_first_usable_one() {
+    let ca = Ca::new();
+    let with_name = server(&host(&[ca.issue("b.test"), ca.issue("a.test")]), None);
+    assert!(shake_hands(&client(ca.pem(), |_| {}), &with_name).is_ok());
+    assert!(shake_hands(&client(None, |_| {}), &server(&host(&[None, ca.issue("b.test")]), None)).is_ok());
+    assert!(shake_hands(&client(None, |_| {}), &server(&host(&[None]), None)).is_err());
+}
+
+#[test]
+fn only_an_https_host_agrees_on_http() {
+    let mut host = host(&[Ca::new().issue("a.test")]);
+    for (mode, protocol) in [(TlsMode::Https, Some(ALPN_HTTP2)), (TlsMode::Terminate, None)] {
+        host.mode = mode;
+        assert_eq!(shake_hands(&client(None, |_| {}), &server(&host, None)).unwrap().alpn_protocol(), protocol);
+    }
+}
+
+#[test]
+fn a_client_needs_a_certificate_of_the_ca_unless_the_host_admits_unverified_ones() {
+    let ca = Ca::new();
+    let mut host = host(&[ca.issue("a.test")]);
+    host.client_ca = ca.pem();
+    for (admits_unverified, expected) in [(false, [true, false, false]), (true, [true; 3])] {
+        host.admits_unverified = admits_unverified;
+        let admitted = [ca.issue("client"), Ca::new().issue("client"), None].map(|certificate| {
+            shake_hands(&client(None, |details| details.client_certificate = certificate), &server(&host, None)).is_ok()
+        });
+        assert_eq!(admitted, expected);
+    }
+}
+
+#[test]
+fn a_session_outlasts_a_new_certificate_but_not_a_stricter_check() {
+    let (ca, client) = (Ca::new(), client(None, |_| {}));
+    let checking = |admits_unverified| {
+        let mut host = host(&[ca.issue("a.test")]);
+        (host.client_ca, host.admits_unverified) = (ca.pem(), admits_unverified);
+        host
+    };
+    let first = server(&checking(true), None);
+    shake_hands(&client, &first).unwrap();
+    let renewed = server(&checking(true), Some(&first));
+    assert_eq!(shake_hands(&client, &renewed).unwrap().handshake_kind(), Some(HandshakeKind::Resumed));
+    assert!(shake_hands(&client, &server(&checking(false), Some(&renewed))).is_err());
+}
+
+#[test]
+fn alternative_names_are_verified_in_place_of_the_server_name() {
+    let ca = Ca::new();
+    let admits = |trusted, held, expected: AltName| {
+        let client = client(trusted, |details| details.alt_names = vec![AltName::Dns("x.test".into()), expected]);
+        shake_hands(&client, &server(&host(&[ca.issue(held)]), None)).is_ok()
+    };
+    assert!(admits(ca.pem(), "b.test", AltName::Dns("b.test".into())));
+    assert!(admits(ca.pem(), "b.test", AltName::Uri(URI.into())));
+    assert!(!admits(ca.pem(), "a.test", AltName::Dns("b.test".into())));
+    assert!(!admits(Ca::new().pem(), "b.test", AltName::Uri(URI.into())));
+    assert!(!admits(None, "b.test", AltName::Uri(URI.into())));
+}
+
+#[test]
+fn the_machines_cas_replace_the_groups() {
+    let (ca, mut details) = (Ca::new(), MemberTlsDetails::default());
+    details.trusts_system = true;
+    // On a machine with no CAs, the client can't be built.
+    let client = Client::with_details(&MemberTls { ca: ca.pem(), name: Some("a.test".into()) }, &details);
+    assert!(client.and_then(|client| shake_hands(&client, &server(&host(&[ca.issue("a.test")]), None))).is_err());
+}
