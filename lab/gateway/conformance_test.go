@@ -21,7 +21,7 @@ func TestConformance(t *testing.T) {
 	options.GatewayClassName = "loadline"
 	options.Implementation.Organization = "loadline"
 	options.Implementation.Project = "loadline"
-	options.Implementation.URL = "https://loadline.io"
+	options.Implementation.URL = "README.md"
 	options.Implementation.Contact = []string{"CONTRIBUTING.md"}
 	options.ConformanceProfiles = []suite.ConformanceProfileName{
 		suite.GatewayHTTPConformanceProfileName,
