@@ -1,11 +1,15 @@
 //! The native keys that count on a Gateway, and those that count on a Service that a route sends traffic to.
 
-use loadline_model::{Diagnostic, Listener, NATIVE_CLASS, ObjectRef, SPLITS_FROM_KEY, Service, ServicePort};
+use loadline_model::gateway::ResourceKind;
+use loadline_model::{
+    Diagnostic, Listener, NATIVE_CLASS, ObjectRef, RANGES_KEY, SPLITS_FROM_KEY, Service, ServicePort,
+};
 
 use crate::dialect::split_port;
+use crate::guards::Guard;
 use crate::options::Options;
 use crate::setting::{Part, Setting};
-use crate::tables::native::NATIVE;
+use crate::tables::native::{NATIVE, SPLITS_FROM};
 
 /// The Service that stands for a Gateway, with these ports and without the keys that a Gateway can't have. Each port
 /// comes with whether it serves HTTP.
@@ -110,9 +114,57 @@ fn misplaced_on_a_gateway(key: &str) -> Diagnostic {
             let message = format!("{key} has no effect on a Gateway; put it on the backend's Service");
             Diagnostic::warning("unused_key", key, message)
         }
-        _ => {
-            let message = format!("{key} can't be used on a Gateway; remove it, and use Gateway API's fields");
+        setting => {
+            let message = format!("{key} can't be used on a Gateway; {}", replacement(setting));
             Diagnostic::error("key_not_for_gateway", key, message)
         }
     }
+}
+
+/// The warning for a key on an object of Gateway API other than a Gateway.
+pub fn unread_on_resource(kind: ResourceKind, key: &str) -> Diagnostic {
+    let setting = if key == RANGES_KEY { Some(Setting::SourceRanges) } else { setting(key) };
+    let advice = match setting {
+        None => "remove it, since keys count only on a Gateway and on a backend's Service".into(),
+        Some(setting) if suits_a_gateway(setting) => "put it on the Gateway, where it covers every route".into(),
+        Some(setting) if suits_a_backend(setting) => "put it on the backend's Service".into(),
+        setting => replacement(setting),
+    };
+    let (code, outcome) = match setting.and_then(Guard::of) {
+        Some(guard) => ("guard_not_read", format!(", so {}", without_guard(guard, kind))),
+        None => ("unread_key", String::new()),
+    };
+    Diagnostic::warning(code, key, format!("{key} is not read on this {}{outcome}; {advice}", kind.name()))
+}
+
+fn without_guard(guard: Guard, kind: ResourceKind) -> &'static str {
+    use ResourceKind::*;
+    match (guard, kind) {
+        (Guard::MemberCertificates, _) => "it verifies no member",
+        (_, HttpRoute | GrpcRoute | TlsRoute | TcpRoute | UdpRoute) => {
+            "the route is open to every client that its Gateway admits"
+        }
+        (_, ListenerSet) => "its listeners are open to every client that its Gateway admits",
+        _ => "it keeps no client out",
+    }
+}
+
+/// Says what Gateway API has in place of a setting.
+fn replacement(setting: Option<Setting>) -> String {
+    use Setting::*;
+    let field = match setting {
+        Some(Mode | Tls) => "a listener's protocol",
+        Some(Certificates | CertificateIds | IdSuffixes | CertificateStore | InlineChain | InlineKey | AcmeDomains) => {
+            "a listener's tls.certificateRefs"
+        }
+        Some(ClientCa | ClientCaKind) => "the Gateway's spec.tls.frontend",
+        Some(MemberTls | MemberCa | MemberName) => "a BackendTLSPolicy",
+        Some(Redirect | RedirectPort) => "an HTTPRoute's RequestRedirect filter",
+        Some(Rules) => "a route's hostnames and matches",
+        Some(Split | Weight | MemberWeight) => "the weights of a route's backendRefs",
+        Some(SharingKey | SharedBalancer | GuestListeners) => "a ListenerSet to share a Gateway's addresses",
+        Some(SPLITS_FROM) => "a ReferenceGrant",
+        _ => return "remove it, since Gateway API has no field for it".into(),
+    };
+    format!("remove it, and use {field}")
 }

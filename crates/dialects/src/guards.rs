@@ -12,7 +12,7 @@ use crate::tables::DIALECTS;
 const MAX_SLIPS: usize = 3;
 
 #[derive(Clone, Copy)]
-enum Guard {
+pub(crate) enum Guard {
     Clients,
     Privacy,
     ClientCertificates,
@@ -20,7 +20,7 @@ enum Guard {
 }
 
 impl Guard {
-    fn of(setting: Setting) -> Option<Self> {
+    pub fn of(setting: Setting) -> Option<Self> {
         Some(match setting {
             Setting::SourceRanges | Setting::SecurityGroups | Setting::BlockedGroups => Self::Clients,
             Setting::Own("classic acl" | "classic acl ids") => Self::Clients,
@@ -47,12 +47,12 @@ impl Guard {
         }
     }
 
-    fn absence(self) -> &'static str {
+    fn absence(self, noun: &str) -> String {
         match self {
-            Self::Clients => "the Service is open to everyone",
-            Self::Privacy => "nothing makes the Service private",
-            Self::ClientCertificates => "the Service is open to everyone, with or without a certificate",
-            Self::MemberCertificates => "members' certificates are not verified",
+            Self::Clients => format!("the {noun} is open to everyone"),
+            Self::Privacy => format!("nothing makes the {noun} private"),
+            Self::ClientCertificates => format!("the {noun} is open to everyone, with or without a certificate"),
+            Self::MemberCertificates => "members' certificates are not verified".into(),
         }
     }
 }
@@ -90,8 +90,10 @@ fn meant_by(key: &str, settings: &Settings<'_>) -> Option<(Guard, String)> {
 pub(crate) fn check(intent: &Intent, previous: Option<&Intent>, settings: &mut Settings<'_>) {
     for key in std::mem::take(&mut settings.unread) {
         let Some((guard, real)) = meant_by(&key, settings).filter(|(guard, _)| !guard.is_in(intent)) else { continue };
-        let (absence, advice) =
-            (guard.absence(), if real == key { "use a key that is".into() } else { format!("write {real}") });
+        let (absence, advice) = (
+            guard.absence(settings.noun),
+            if real == key { "use a key that is".into() } else { format!("write {real}") },
+        );
         // A private balancer stays private even without its key.
         let opens = previous.is_some_and(|previous| guard.is_in(previous)) && !matches!(guard, Guard::Privacy);
         settings.report(if opens {

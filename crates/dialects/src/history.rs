@@ -17,13 +17,15 @@ pub(crate) struct History {
     pub keys: Keys,
     pub remembered: Keys,
     pub diagnostics: Vec<Diagnostic>,
+    /// What messages call the object that has the keys.
+    noun: &'static str,
 }
 
 impl History {
-    pub fn apply(dialect: &Dialect, annotations: &Keys, before: Option<&Keys>) -> Self {
+    pub fn apply(dialect: &Dialect, noun: &'static str, annotations: &Keys, before: Option<&Keys>) -> Self {
         let written = annotations.iter().filter(|(_, text)| !text.trim().is_empty());
         let keys = written.map(|(key, text)| (key.clone(), text.clone())).collect();
-        let mut history = Self { keys, remembered: Keys::new(), diagnostics: Vec::new() };
+        let mut history = Self { keys, remembered: Keys::new(), diagnostics: Vec::new(), noun };
         for row in dialect.all_rows().filter(|row| row.on_change != OnChange::Apply) {
             let forms = dialect.prefixes.iter().map(|prefix| format!("{prefix}{}", row.name));
             let written = forms.into_iter().find(|key| history.keys.contains_key(key));
@@ -72,9 +74,10 @@ impl History {
             (true, Some(default)) => format!("{default} stays in force"),
             (true, None) => "it stays unset".into(),
         };
+        let noun = self.noun;
         let refusal = |what| {
             let message =
-                format!("{key} can't {what} after creation, and {stays}; set it back, or create another Service");
+                format!("{key} can't {what} after creation, and {stays}; set it back, or create another {noun}");
             Diagnostic::error("immutable_key", &key, message)
         };
         let (in_force, diagnostic) = match fate {
@@ -85,7 +88,7 @@ impl History {
             }
             OnChange::Ignore => {
                 let message =
-                    format!("{key} counts only at creation, so {stays}; set it back, or create another Service");
+                    format!("{key} counts only at creation, so {stays}; set it back, or create another {noun}");
                 (old, Some(Diagnostic::warning("create_only_key", &key, message)))
             }
             OnChange::Stick if now.is_empty() => {

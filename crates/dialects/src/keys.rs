@@ -30,7 +30,8 @@ pub(crate) fn read(settings: &mut Settings<'_>, service: &Service, key: &str, te
 /// A row with the port that the key is for, or `None` for a key that has nothing to do with Loadline.
 type Found = Result<Option<(&'static Row, Option<u16>)>, Box<Diagnostic>>;
 
-fn find(Settings { dialect: chosen, options, .. }: &Settings<'_>, service: &Service, key: &str, text: &str) -> Found {
+fn find(settings: &Settings<'_>, service: &Service, key: &str, text: &str) -> Found {
+    let Settings { dialect: chosen, options, .. } = settings;
     let warn = |code, why: String| Err(Box::new(Diagnostic::warning(code, key, format!("{key} {why}"))));
     let reads_it = |dialect: &&&Dialect| {
         dialect.name == chosen.name || (service.class.is_none() && dialect.strip_prefix(key).is_some())
@@ -87,7 +88,8 @@ fn find(Settings { dialect: chosen, options, .. }: &Settings<'_>, service: &Serv
             warn("unknown_key", format!("is not a key; {} has no form for one port", options.key(owner, name)))
         }
         Some(port) if !service.ports.iter().any(|declared| declared.port == port) => {
-            warn("unused_key", format!("has no effect, since spec.ports has no port {port}"))
+            let lack = if settings.is_for_a_gateway { "no listener has the" } else { "spec.ports has no" };
+            warn("unused_key", format!("has no effect, since {lack} port {port}"))
         }
         _ => Ok(Some((row, port))),
     }

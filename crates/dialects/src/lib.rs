@@ -26,7 +26,7 @@ use loadline_model::{Diagnostic, Intent, ObjectRef, Owner, Service, VaultEntry};
 pub use convert::{Conversion, convert};
 pub use dialect::Dialect;
 pub use explain::{Explanation, explain, explain_classic, explanations, nearest_key, reference_page};
-pub use gateway::{backend_listener, gateway_service};
+pub use gateway::{backend_listener, gateway_service, unread_on_resource};
 pub use options::Options;
 pub use propagation::propagate;
 pub use row::{OnChange, OnInvalid, Row};

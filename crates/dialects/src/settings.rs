@@ -27,6 +27,8 @@ pub(crate) struct Settings<'a> {
     /// True if the keys are a Service's. Rules about Kubernetes' own fields and node ports apply to no other owner.
     pub is_for_a_service: bool,
     pub is_for_a_gateway: bool,
+    /// What messages call the object that has the keys.
+    pub noun: &'static str,
     /// Inline certificates, by their names in the vault.
     pub inline: Vec<(String, VaultEntry)>,
     /// The text of keys that the next reading compares with.
@@ -79,13 +81,14 @@ impl<'a> Settings<'a> {
         previous: Option<&Intent>,
         options: &'a Options,
     ) -> Self {
-        let History { keys, remembered, diagnostics } =
-            History::apply(dialect, &service.annotations, previous.map(|previous| &previous.remembered));
+        let History { keys, remembered, diagnostics, .. } =
+            History::apply(dialect, owner.noun(), &service.annotations, previous.map(|previous| &previous.remembered));
         let mut settings = Self {
             dialect,
             options,
             is_for_a_service: matches!(owner, Owner::Service(_)),
             is_for_a_gateway: matches!(owner, Owner::Gateway(_)),
+            noun: owner.noun(),
             inline: Vec::new(),
             remembered,
             is_only_provider: true,

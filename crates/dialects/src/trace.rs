@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use loadline_model::{Intent, ObjectRef, Service};
+use loadline_model::{Intent, ObjectRef, Owner, Service};
 
 use crate::grammar::{Grammar, Mode, Value, Word};
 use crate::options::Options;
@@ -70,5 +70,7 @@ pub fn in_force(name: &ObjectRef, service: &Service, previous: Option<&Intent>, 
         Grammar::Pem => InForce { text: "(not shown)".into(), ..key },
         _ => key,
     };
-    trace.keys(service, true).into_iter().filter(|_| is_accepted).map(shown).collect()
+    // A Gateway's protocols come from its listeners, and no user has written their keys.
+    let is_setting = |row: &Row| row.setting != Setting::Mode || !matches!(Owner::of(name), Owner::Gateway(_));
+    trace.keys(service, true).into_iter().filter(|(row, _)| is_accepted && is_setting(row)).map(shown).collect()
 }

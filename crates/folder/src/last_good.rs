@@ -1,6 +1,8 @@
 //! The stored copy of an object's last valid form.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use loadline_model::{Change, Input};
 use loadline_objects::{Kind, ObjectId};
@@ -47,25 +49,52 @@ pub(crate) struct LastGood {
     change: Option<Change>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     further: Vec<Input>,
+    /// When the folder first had a valid form of a resource, in seconds since 1970. Other objects have no such time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    first_seen: Option<i64>,
+}
+
+/// The time for the resources that are new in one batch. It is later than all of `known`, even within one second or
+/// after the clock has been set back.
+pub(crate) fn batch_time<'a>(known: impl Iterator<Item = &'a LastGood>) -> i64 {
+    let now = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
+    known.filter_map(|good| good.first_seen).map(|time| time.saturating_add(1)).fold(now, i64::max)
 }
 
 impl LastGood {
-    pub fn new(id: ObjectId, file: PathBuf, inputs: &[Input]) -> Self {
+    pub fn new(id: ObjectId, file: PathBuf, inputs: &[Input], former: Option<&Self>, batch_time: i64) -> Self {
         let (change, further) = split(inputs);
-        Self { id, file, change: change.cloned(), further: further.into() }
+        let first_seen = former.and_then(|former| former.first_seen).unwrap_or(batch_time);
+        let first_seen = has_resource(inputs).then_some(first_seen);
+        Self { id, file, change: change.cloned(), further: further.into(), first_seen }
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = Input> {
-        self.change.iter().cloned().map(Input::from).chain(self.further.iter().cloned())
+        self.change.iter().cloned().map(Input::from).chain(self.further.iter().map(|input| self.dated(input.clone())))
     }
 
+    /// A resource that states no creation time gets one, so that a newcomer can't win a conflict by its name.
+    fn dated(&self, mut input: Input) -> Input {
+        if let Input::Resource(_, Some(resource)) = &mut input
+            && resource.created.is_none()
+        {
+            Arc::make_mut(resource).created = self.first_seen;
+        }
+        input
+    }
+
+    /// A resource's copy that lacks its time doesn't count, so that it is stored again with one.
     pub fn has(&self, inputs: &[Input]) -> bool {
-        split(inputs) == (self.change.as_ref(), &self.further[..])
+        split(inputs) == (self.change.as_ref(), &self.further[..]) && self.first_seen.is_some() == has_resource(inputs)
     }
 
     pub fn is_balancer(&self) -> bool {
         matches!(&self.change, Some(Change::Service(_, Some(service))) if service.is_load_balancer)
     }
+}
+
+fn has_resource(inputs: &[Input]) -> bool {
+    inputs.iter().any(|input| matches!(input, Input::Resource(..)))
 }
 
 fn split(inputs: &[Input]) -> (Option<&Change>, &[Input]) {

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use files::{Listing, list};
-use last_good::{Copies, LastGood};
+use last_good::{Copies, LastGood, batch_time};
 use loadline_model::{Diagnostic, Input, ObjectRef};
 use loadline_objects::manifest::{Manifest, Origin, definitions, read_text, sole_definition};
 use loadline_objects::{Kind, ObjectId};
@@ -186,6 +186,7 @@ impl Folder {
         let mut problems = Vec::new();
         let defined = definitions(self.files.values().map(|file| &file.manifest));
         let reread: BTreeSet<_> = reread.iter().map(|path| path.to_string_lossy()).collect();
+        let time = batch_time(self.last_good.values());
         for (&id, objects) in &defined {
             match sole_definition(objects) {
                 Ok((object, inputs)) => {
@@ -194,8 +195,8 @@ impl Folder {
                     let is_new =
                         !self.last_good.get(id).is_some_and(|former| former.file == file && former.has(inputs));
                     if is_new {
-                        let good = LastGood::new(id.clone(), file.into(), inputs);
-                        batch.inputs.extend_from_slice(inputs);
+                        let good = LastGood::new(id.clone(), file.into(), inputs, self.last_good.get(id), time);
+                        batch.inputs.extend(good.inputs());
                         self.copies.put(id, Some(&good));
                         self.last_good.insert(id.clone(), good);
                     }

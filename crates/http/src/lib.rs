@@ -17,5 +17,6 @@ mod testing;
 pub use fields::{Fields, MAX_FIELDS};
 pub use filters::{ACME_CHALLENGE_PATH, ClientInfo, Context, Step, header_fault, on_request, on_response};
 pub use matching::{Explanation, MatchInput, Miss, RouteId, RouteIndex, without_port};
+pub use path::normal as normal_path;
 pub use request::{BadRequest, ConnectionOptions, RequestHead, Version, is_host, is_login};
 pub use response::{LocalResponse, ResponseHead};

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use crate::percent::{self, is_plain};
 
 /// Borrows a path that is normal already, and a target such as `*`, which is no path.
-pub(crate) fn normal(path: &str) -> Cow<'_, str> {
+pub fn normal(path: &str) -> Cow<'_, str> {
     if !path.starts_with('/') || is_ordinary(path) {
         return path.into();
     }

@@ -1,6 +1,11 @@
-//! A listener's mode and a route's filters in words, for `status` and `trace` alike.
+//! A listener's mode and a route's settings in words, for `status` and `trace` alike.
 
-use loadline_model::{Filter, HeaderEdits, HeaderModifier, ListenerPlan, PathChange, Redirect, Rewrite, RouteTable};
+use std::time::Duration;
+
+use loadline_model::{
+    AltName, Filter, HeaderEdits, HeaderModifier, ListenerPlan, MemberTls, MemberTlsDetails, PathChange, Redirect,
+    Rewrite, RouteTable, Tries,
+};
 
 /// Whether the listener's clients must start with a TLS handshake.
 pub fn expects_tls(plan: &ListenerPlan, table: &RouteTable) -> bool {
@@ -25,6 +30,51 @@ pub fn percent(weight: u32, total: u64) -> f64 {
 /// Describes the filters, except those that every route has. A header's value is left out, since it may be a secret.
 pub fn filters(filters: &[Filter], plan: &ListenerPlan) -> Vec<String> {
     filters.iter().filter_map(|filter| describe(filter, plan)).collect()
+}
+
+pub fn timeouts(tries: &Tries) -> Option<String> {
+    let words = |(limit, what): (Option<Duration>, &str)| match limit? {
+        Duration::ZERO => Some(format!("none for {what}")),
+        limit => Some(format!("{} for {what}", duration(limit))),
+    };
+    let limits = [(tries.request_timeout, "the request"), (tries.try_timeout, "each try")];
+    Some(limits.into_iter().filter_map(words).collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty())
+}
+
+pub fn retries(tries: &Tries) -> Option<String> {
+    let count = Some(tries.retries.min(Tries::MAX_RETRIES)).filter(|count| *count > 0)?;
+    let timeout = tries.try_timeout.filter(|limit| !limit.is_zero()).map(|_| "a try's timeout".into());
+    let statuses = tries.retry_statuses.iter().map(u16::to_string);
+    let causes: Vec<String> = statuses.chain(timeout).chain(["a failed connection".into()]).collect();
+    Some(format!("up to {count}, {} apart, after {}", duration(tries.backoff), causes.join(" or ")))
+}
+
+fn duration(duration: Duration) -> String {
+    if duration.subsec_millis() == 0 {
+        format!("{} s", duration.as_secs())
+    } else {
+        format!("{} ms", duration.as_millis())
+    }
+}
+
+pub fn member_tls(tls: &MemberTls, details: Option<&MemberTlsDetails>) -> String {
+    let verification = match tls.ca.as_deref() {
+        _ if details.is_some_and(|details| details.trusts_system) => "verified by the machine's CAs",
+        None => "not verified",
+        Some("") => "with no CA, so every handshake fails",
+        Some(_) => "verified by the given CAs",
+    };
+    let names = details.iter().flat_map(|details| &details.alt_names).filter_map(|name| match name {
+        AltName::Dns(name) | AltName::Uri(name) => Some(name),
+        _ => None,
+    });
+    let parts = [
+        Some(tls.name.as_ref().map_or("TLS".into(), |name| format!("TLS for {name}"))),
+        Some(verification.into()),
+        Some(crate::output::some_of(names)).filter(|names| !names.is_empty()).map(|names| format!("as one of {names}")),
+        details.and_then(|details| details.client_certificate.as_ref()).map(|_| "with a client certificate".into()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 fn describe(filter: &Filter, plan: &ListenerPlan) -> Option<String> {

@@ -118,7 +118,10 @@ impl Record {
     pub fn leaver_of<'a>(records: impl IntoIterator<Item = &'a Self>, ip: IpAddr) -> Result<&'a ObjectRef, String> {
         match records.into_iter().find(|record| record.all_addresses().any(|assigned| assigned.ip == ip)) {
             Some(record) if record.left_addresses().any(|assigned| assigned.ip == ip) => Ok(&record.service),
-            Some(record) => Err(format!("{ip} is in use by {}; delete that Service first", record.service)),
+            Some(record) => Err(match record.owner() {
+                crate::Owner::Gateway(name) => format!("{ip} is in use by {name}; delete that Gateway first"),
+                owner => format!("{ip} is in use by {}; delete that {} first", record.service, owner.noun()),
+            }),
             None => Err(format!("{ip} is not reserved; `loadline status` lists those that are")),
         }
     }

@@ -84,6 +84,14 @@ impl Owner {
         }
     }
 
+    /// What messages call the object. The kinds that take a Service's keys and fields go by that word.
+    pub fn noun(&self) -> &'static str {
+        match self {
+            Self::Shared(_) | Self::KubeLb(_) => "Service",
+            _ => self.kind(),
+        }
+    }
+
     /// The object's name in Kubernetes.
     pub fn name(&self) -> &str {
         match self {

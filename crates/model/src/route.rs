@@ -121,7 +121,9 @@ impl VirtualHost {
 
     /// Says what a request must have to take `route` of this host, such as `host a.test`. `None` if any request does.
     pub fn describe(&self, route: &Route) -> Option<String> {
-        let has_its_own_names = route.matches.iter().any(|conditions| conditions.host.is_some());
+        let has_name =
+            |conditions: &Match| conditions.host.is_some() || (conditions.sni.is_some() && self.section.is_some());
+        let has_its_own_names = route.matches.iter().any(has_name);
         let names = self.names.iter().filter(|_| !has_its_own_names).map(|name| format!("host {name}")).collect();
         let matches: Vec<String> = route.matches.iter().map(Match::to_string).collect();
         let parts: Vec<String> =

@@ -1,14 +1,12 @@
 //! Creates the chart's GatewayClass, if Gateway API arrives after the chart was installed.
 
+pub(super) use loadline_model::gateway::CREATED_KEY;
 use loadline_model::gateway::{CONTROLLER, DEFAULT_CLASS};
 use loadline_objects::{Kind, ObjectId};
 use serde_json::json;
 
 use super::writer::{Step, Work};
 use crate::Cluster;
-
-/// Marks a class that the leader created, and that an uninstall must therefore delete.
-pub(super) const CREATED_KEY: &str = "loadline.io/created-by-leader";
 
 #[derive(Default)]
 pub(super) struct DefaultClass {

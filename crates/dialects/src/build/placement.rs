@@ -20,10 +20,13 @@ pub(super) fn placement(service: &Service, settings: &mut Settings<'_>) -> Optio
     let may_do_without = service.dual_stack == Some(DualStack::Prefer) && stated != Some(Value::Word(Word::DualStack));
     let ipv6_scope = families.contains(&Family::IPv6).then(|| settings.get(Setting::Ipv6Scope, None)).flatten();
     for Stated { key, value } in fixed.iter().filter(|fixed| !families.contains(&Family::of(fixed.value))) {
-        let message = format!(
-            "{key} asks for {value}, but the Service has no {}; set spec.ipFamilies or spec.ipFamilyPolicy",
-            Family::of(*value)
-        );
+        let fields = if settings.is_for_a_gateway {
+            "loadline.io/ip-families"
+        } else {
+            "spec.ipFamilies or spec.ipFamilyPolicy"
+        };
+        let (noun, family) = (settings.noun, Family::of(*value));
+        let message = format!("{key} asks for {value}, but the {noun} has no {family}; set {fields}");
         settings.report(Diagnostic::error("family_mismatch", key, message));
     }
     let wish = |(index, &family): (usize, &Family)| {

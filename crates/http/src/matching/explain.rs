@@ -29,6 +29,8 @@ pub struct Miss {
     pub route: RouteId,
     /// A clause whose subject is the route. Users' text in it is quoted, and has no control characters.
     pub why: String,
+    /// False if the route needs another name, or a path that starts with another segment.
+    pub is_near: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -67,7 +69,7 @@ impl RouteIndex {
                 Loss::Fails(condition) => failure(condition, &input),
                 Loss::OnOtherHost => self.other_host(route.host, host.is_some()),
             };
-            Miss { route, why }
+            Miss { route, why, is_near: loss.is_near(&input) }
         });
         Explanation { misses: misses.collect(), normal_path: input.path.map(String::from), host, route }
     }
@@ -107,6 +109,19 @@ fn loss<'a>(route: &'a Route, is_on_host: bool, input: &NormalInput<'_>) -> Opti
 }
 
 impl Loss<'_> {
+    fn is_near(self, input: &NormalInput<'_>) -> bool {
+        match self {
+            Self::Fails(Condition::Path(wanted)) => {
+                let paths = [path_words(wanted).1, input.path.as_deref().unwrap_or_default()];
+                let [wanted, found] = paths.map(|path| path.split('/').nth(1).unwrap_or_default().to_ascii_lowercase());
+                // One segment may start with the other, since `/api` is easily expected to take `/apis`.
+                !wanted.is_empty() && !found.is_empty() && (wanted.starts_with(&found) || found.starts_with(&wanted))
+            }
+            Self::Fails(Condition::Host(_) | Condition::Sni(_)) => false,
+            _ => true,
+        }
+    }
+
     fn distance(self, input: &NormalInput<'_>) -> Distance {
         let of_name = |wanted: &HostMatch, name: Option<&str>| {
             Distance::Name(alike(wanted.to_string().bytes().rev(), name.unwrap_or_default().bytes().rev()))
@@ -205,6 +220,8 @@ mod tests {
             (0, "it would match, but it is on the default virtual host, and the request goes to another"),
         ];
         assert_eq!(misses, expected);
+        let far = explanation.misses.iter().filter(|miss| !miss.is_near).map(|miss| miss.route.route);
+        assert_eq!(far.collect::<Vec<_>>(), [1, 0]);
     }
 
     #[test]

@@ -10,9 +10,9 @@ use super::view::{
 };
 
 const ROWS_A_PAGE: usize = 100;
-/// A diagram of more listeners would be unreadable. `status` lists them all.
-const MAX_LISTENERS: usize = 40;
-const MAX_RULES: usize = 30;
+/// A diagram of more listeners would be unreadable. The JSON of `status` lists them all.
+pub const MAX_LISTENERS: usize = 40;
+pub const MAX_RULES: usize = 30;
 const MAX_MEMBERS: usize = 12;
 const MAX_DIAGNOSTICS: usize = 5;
 const EXPIRY_WARNING_SECONDS: i64 = 14 * 86_400;
@@ -79,7 +79,7 @@ struct Traffic {
     open: u64,
     /// Responses on HTTP listeners, plus connections on the other listeners.
     served: u64,
-    /// 5xx responses, refusals for lack of a member or at a limit, and failed handshakes.
+    /// 5xx responses, refusals for lack of a member, for a name or at a limit, and failed handshakes.
     errors: u64,
     bytes: u64,
     latencies: [u64; 10],
@@ -95,7 +95,8 @@ impl Traffic {
             };
             sum.open += listener.open;
             sum.served += served;
-            sum.errors += unserved + listener.refused_at_limit + listener.failed_handshakes;
+            sum.errors +=
+                unserved + listener.refused_for_unknown_name + listener.refused_at_limit + listener.failed_handshakes;
             sum.bytes += listener.bytes_from_clients + listener.bytes_to_clients;
             sum.latencies.iter_mut().zip(listener.latencies).for_each(|(sum, count)| *sum += count);
         }
@@ -183,13 +184,13 @@ impl GatewayView {
             || self.attached.iter().any(|object| object.class() == "bad")
     }
 
-    fn shown_listeners(&self) -> (Vec<&GatewayListenerView>, usize) {
+    pub fn shown_listeners(&self) -> (Vec<&GatewayListenerView>, usize) {
         let mut listeners: Vec<_> = self.listeners.iter().collect();
         listeners.sort_by_cached_key(|listener| listener.faults().is_empty());
         first_of(listeners, ROWS_A_PAGE)
     }
 
-    fn shown_attached(&self) -> (Vec<&AttachedView>, usize) {
+    pub fn shown_attached(&self) -> (Vec<&AttachedView>, usize) {
         let mut objects: Vec<_> = self.attached.iter().collect();
         objects.sort_by_key(|object| ["bad", "warn"].map(|class| object.class() != class));
         first_of(objects, ROWS_A_PAGE)
@@ -205,7 +206,7 @@ impl AttachedView {
         }
     }
 
-    fn shown_diagnostics(&self) -> (Vec<&Diagnostic>, usize) {
+    pub fn shown_diagnostics(&self) -> (Vec<&Diagnostic>, usize) {
         first_of(self.diagnostics.iter().collect(), MAX_DIAGNOSTICS)
     }
 }
@@ -221,7 +222,7 @@ impl MemberView {
 }
 
 impl CertificateView {
-    fn class(&self) -> &'static str {
+    pub fn class(&self) -> &'static str {
         match self.not_after.map(|not_after| not_after - crate::run::unix_time()) {
             None | Some(..0) => "bad",
             Some(0..EXPIRY_WARNING_SECONDS) => "warn",

@@ -133,11 +133,15 @@ fn listener(all: &mut Families, labels: &Labels, listener: &ListenerView) {
     }
     all.add("connections_open", "Open connections and UDP flows", labels, listener.open);
     all.add("connections_total", "Connections and UDP flows accepted", labels, listener.accepted);
-    for (reason, count) in [
+    let refusals = [
         ("access", listener.refused_by_access),
         ("no_member", listener.refused_for_no_member),
         ("limit", listener.refused_at_limit),
-    ] {
+    ];
+    let has_tls = ["tls", "https"].contains(&listener.mode.as_str());
+    for (reason, count) in
+        refusals.into_iter().chain(has_tls.then_some(("unknown_name", listener.refused_for_unknown_name)))
+    {
         all.add("refused_total", "Connections and datagrams refused", &labels.with("reason", reason), count);
     }
     for (direction, count) in [("from_client", listener.bytes_from_clients), ("to_client", listener.bytes_to_clients)] {

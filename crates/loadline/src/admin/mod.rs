@@ -1,7 +1,7 @@
 //! The admin port. It only reads, and gets all that it shows by asking the control loop.
 
 pub mod control_socket;
-mod dashboard;
+pub mod dashboard;
 mod gateway_words;
 mod metrics;
 pub mod token;

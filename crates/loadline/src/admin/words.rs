@@ -54,8 +54,11 @@ impl BalancerView {
         }
     }
 
-    /// The members up and in total, for the listener with the fewest up.
+    /// The members up and in total, over all of a Gateway's groups, or else for the listener with the fewest up.
     pub fn members_up(&self) -> String {
+        if let Some(members) = &self.members {
+            return format!("{}/{}", members.up, members.total);
+        }
         let worst = self.listeners.iter().min_by_key(|listener| listener.members_up);
         joined(worst.map(|listener| format!("{}/{}", listener.members_up, listener.members_total)).into_iter())
     }
@@ -149,6 +152,7 @@ impl ListenerView {
         let refusals = [
             (self.refused_by_access, "by source"),
             (self.refused_for_no_member, "for want of a member"),
+            (self.refused_for_unknown_name, "for a server name that nothing serves"),
             (self.refused_at_limit, "at the limit"),
         ];
         words.extend(

@@ -1,11 +1,15 @@
 //! A Gateway's listeners and routes, as their reports describe them.
 
+use std::collections::BTreeMap;
+
+use loadline_members::Health;
 use loadline_model::gateway::{ListenerReport, Report, ResourceId, ResourceKind};
 use loadline_model::{Condition, Diagnostic, Owner, Verdict};
 use loadline_planner::Planner;
 
+use super::data_plane::Running;
 use super::source::SourceState;
-use crate::admin::view::{AttachedView, ConditionView, GatewayListenerView, GatewayView};
+use crate::admin::view::{AttachedView, ConditionView, GatewayListenerView, GatewayView, MemberCountView};
 
 const ACCEPTED: &str = "Accepted";
 
@@ -30,6 +34,22 @@ pub(super) fn gateway(
         view.attached.push(attached(source, child, report, &parents));
     }
     Some((view, report.diagnostics.into_iter().map(|found| source.locate(id, found)).collect()))
+}
+
+/// Counts the members of a Gateway's distinct groups. A member is up only if every port that uses it finds it so.
+pub(super) fn member_count(running: &Running) -> MemberCountView {
+    let configs: Vec<_> =
+        running.listeners.iter().map(|(key, bound)| (key.protocol, bound.listener.config())).collect();
+    let mut members = BTreeMap::new();
+    for (protocol, config) in &configs {
+        for (group, slot) in
+            config.router.groups.iter().flat_map(|group| group.slots().iter().map(move |slot| (group, slot)))
+        {
+            *members.entry((&group.service, protocol, slot.member.address)).or_insert(true) &=
+                slot.member.health() == Health::Up;
+        }
+    }
+    MemberCountView { up: members.values().filter(|is_up| **is_up).count(), total: members.len() }
 }
 
 fn listener(set: Option<&ResourceId>, report: &ListenerReport) -> GatewayListenerView {

@@ -61,6 +61,7 @@ pub(super) fn listener(
         accepted: counters.accepted.load(Relaxed) + kernel.accepted,
         refused_by_access: counters.refused_by_access.load(Relaxed),
         refused_for_no_member: counters.refused_for_no_member.load(Relaxed),
+        refused_for_unknown_name: bound.listener.refused_for_unknown_name(),
         refused_at_limit: counters.refused_at_limit.load(Relaxed) + kernel.refused_at_limit,
         bytes_from_clients: counters.bytes_from_clients.load(Relaxed) + kernel.bytes_from_clients,
         bytes_to_clients: counters.bytes_to_clients.load(Relaxed) + kernel.bytes_to_clients,

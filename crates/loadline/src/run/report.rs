@@ -12,7 +12,7 @@ use loadline_planner::Judgement;
 
 use super::data_plane::Running;
 use super::faults::Faults;
-use super::gateway_view::gateway;
+use super::gateway_view::{gateway, member_count};
 use super::listener_view::listener;
 use super::names::Names;
 use super::node::Node;
@@ -167,6 +167,7 @@ impl Report<'_> {
             address_details: addresses,
             listeners,
             gateway,
+            members: running.filter(|_| matches!(owner, Owner::Gateway(_))).map(member_count),
         })
     }
 

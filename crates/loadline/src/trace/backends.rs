@@ -60,6 +60,9 @@ fn backend(
         weight: backend.weight,
         percent: 0.0,
         filters: route_words::filters(&backend.filters, listener.plan),
+        tls: group.and_then(|(index, group)| {
+            Some(route_words::member_tls(group.transport.tls.as_ref()?, listener.table.member_tls.get(&index)))
+        }),
         members: members.iter().take(MAX_MEMBERS).map(member).collect(),
         more_members: members.len().saturating_sub(MAX_MEMBERS),
         outcome: match group {

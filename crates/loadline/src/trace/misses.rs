@@ -7,6 +7,7 @@ use loadline_model::{Diagnostic, ObjectRef, Owner, Severity};
 use loadline_planner::Planner;
 
 use super::listeners::Listener;
+use super::orphans::Orphans;
 use super::query::{Scheme, TracedRequest};
 use super::view::{BalancerTrace, MissTrace, ObjectTrace};
 use super::{Subject, object};
@@ -14,6 +15,8 @@ use crate::output::some_of;
 
 /// The most routes to list that the port doesn't serve. Each takes a report.
 const MAX_MISSES: usize = 10;
+/// Once a route has won, the others matter little.
+const MAX_MISSES_AFTER_MATCH: usize = 3;
 
 /// The Gateway API listeners that serve a route, each with its port.
 type Served<'a> = BTreeSet<(u16, &'a str)>;
@@ -31,6 +34,7 @@ pub(super) fn add_from_reports(
     subject: &impl Subject,
     listener: &Listener<'_>,
     request: &TracedRequest,
+    orphans: &Orphans<'_>,
     trace: &mut BalancerTrace,
 ) {
     let (Some(planner), Owner::Gateway(_)) = (subject.planner(), &listener.balancer) else { return };
@@ -40,21 +44,30 @@ pub(super) fn add_from_reports(
         let id = ResourceId::new(kind, ObjectRef::new(&route.object.namespace, &route.object.name));
         route.diagnostics = faults(subject, planner, &id);
     }
-    let absent = absent_routes(planner, listener, request, trace);
-    trace.more_misses = absent.len().saturating_sub(MAX_MISSES);
+    let attached: BTreeSet<ResourceId> = planner.attached_to(&listener.balancer).into_iter().collect();
+    let orphans: Vec<_> = orphans.iter().filter(|(id, _)| !attached.contains(id)).map(|(_, miss)| miss).collect();
+    let absent = absent_routes(planner, listener, &attached, request, trace);
+    trace.more_misses = (orphans.len() + absent.len()).saturating_sub(MAX_MISSES);
     // These come first, since their owners expect them to take the request.
-    let misses = absent.iter().take(MAX_MISSES).map(|(id, served)| why_absent(subject, planner, id, served));
-    trace.misses.splice(..0, misses);
+    let absent = absent.iter().map(|(id, served)| why_absent(subject, planner, id, served));
+    trace.misses.splice(..0, orphans.into_iter().cloned().chain(absent).take(MAX_MISSES));
+}
+
+pub(super) fn trim_after_match(trace: &mut BalancerTrace) {
+    if trace.route.is_some() {
+        trace.more_misses += trace.misses.len().saturating_sub(MAX_MISSES_AFTER_MATCH);
+        trace.misses.truncate(MAX_MISSES_AFTER_MATCH);
+    }
 }
 
 /// The routes for the request's host that its port doesn't serve. Those that no port serves come first.
 fn absent_routes<'a>(
     planner: &'a Planner,
     listener: &Listener<'a>,
+    attached: &BTreeSet<ResourceId>,
     request: &TracedRequest,
     trace: &BalancerTrace,
 ) -> Vec<(&'a ResourceId, Served<'a>)> {
-    let attached: BTreeSet<ResourceId> = planner.attached_to(&listener.balancer).into_iter().collect();
     let (mut listeners, name) = (listeners_by_route(listener), request.host_name());
     let mut absent = Vec::new();
     for (id, resource) in planner.resources().filter(|(id, _)| attached.contains(id) && suits(id.kind, request.scheme))
@@ -83,7 +96,7 @@ fn listeners_by_route<'a>(listener: &Listener<'a>) -> BTreeMap<&'a ResourceId, S
     by_route
 }
 
-fn suits(kind: ResourceKind, scheme: Scheme) -> bool {
+pub(super) fn suits(kind: ResourceKind, scheme: Scheme) -> bool {
     match kind {
         ResourceKind::HttpRoute | ResourceKind::GrpcRoute => scheme.is_http(),
         ResourceKind::TlsRoute => scheme.has_tls(),
@@ -93,7 +106,7 @@ fn suits(kind: ResourceKind, scheme: Scheme) -> bool {
     }
 }
 
-fn is_for(route: &RouteSpec, name: Option<&str>) -> bool {
+pub(super) fn is_for(route: &RouteSpec, name: Option<&str>) -> bool {
     let covers = |hostname: &String, name: &str| match hostname.strip_prefix('*') {
         Some(suffix) => name.len() > suffix.len() && name.ends_with(suffix),
         None => hostname == name,
@@ -119,7 +132,7 @@ fn why_absent(subject: &impl Subject, planner: &Planner, id: &ResourceId, served
 }
 
 /// A route's errors and warnings.
-fn faults(subject: &impl Subject, planner: &Planner, id: &ResourceId) -> Vec<Diagnostic> {
+pub(super) fn faults(subject: &impl Subject, planner: &Planner, id: &ResourceId) -> Vec<Diagnostic> {
     let origin = subject.origin(&Owner::Attached(id.clone()));
     let locate = |fault: Diagnostic| match origin {
         Some(origin) => origin.locate(fault),

@@ -4,6 +4,7 @@ mod backends;
 mod filtering;
 mod listeners;
 mod misses;
+mod orphans;
 mod query;
 mod routing;
 pub mod view;
@@ -38,14 +39,19 @@ pub trait Subject {
 }
 
 pub fn trace(subject: &impl Subject, request: &TracedRequest) -> TraceView {
-    let (listeners, notes) = listeners::find(subject, request);
+    let (listeners, mut notes) = listeners::find(subject, request);
+    let orphans = orphans::find(subject, request);
+    if listeners.is_empty() {
+        notes.extend(orphans::notes(&orphans));
+    }
     let mut traces: Vec<_> =
         listeners.iter().map(|listener| (routing::follow(subject, listener, request), listener)).collect();
     traces.sort_by_key(|(trace, _)| rank(trace));
     let more_balancers = traces.len().saturating_sub(MAX_BALANCERS);
     traces.truncate(MAX_BALANCERS);
     for (trace, listener) in &mut traces {
-        misses::add_from_reports(subject, listener, request, trace);
+        misses::add_from_reports(subject, listener, request, &orphans, trace);
+        misses::trim_after_match(trace);
     }
     let balancers: Vec<BalancerTrace> = traces.into_iter().map(|(trace, _)| trace).collect();
     TraceView { routed: balancers.iter().any(|trace| trace.route.is_some()), balancers, more_balancers, notes }

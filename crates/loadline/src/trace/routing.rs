@@ -161,7 +161,9 @@ impl<'a, S: Subject> Walk<'a, S> {
     fn choose_route(&mut self, input: MatchInput<'_>, path: Option<&str>) -> Option<(&'a VirtualHost, &'a Route)> {
         let explanation = self.index.explain(input);
         self.trace.normal_path = explanation.normal_path.filter(|normal| Some(normal.as_str()) != path);
-        for miss in explanation.misses {
+        let taken = explanation.route.and_then(|route| self.index.route(route));
+        let is_matched = taken.is_some_and(|route| !is_placeholder(route));
+        for miss in explanation.misses.into_iter().filter(|miss| miss.is_near || !is_matched) {
             let Some(route) = self.index.route(miss.route) else { continue };
             misses::add(&mut self.trace, object(self.subject, &route.owner), route.rule.as_deref(), miss.why);
         }
@@ -180,6 +182,8 @@ impl<'a, S: Subject> Walk<'a, S> {
             rule: route.rule.as_deref().map(String::from),
             matcher: host.describe(route),
             filters: route_words::filters(&route.filters, self.listener.plan),
+            timeouts: route.tries.as_deref().and_then(route_words::timeouts),
+            retries: route.tries.as_deref().and_then(route_words::retries),
             diagnostics: Vec::new(),
         });
     }

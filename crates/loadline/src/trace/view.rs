@@ -32,7 +32,7 @@ pub struct BalancerTrace {
     /// What happens to the request. With several backends, this is the outcome of the largest share.
     pub outcome: Outcome,
     pub misses: Vec<MissTrace>,
-    /// How many more routes are for this host, and not on this port.
+    /// How many more routes are for this host and not on this port, or, after a match, came near.
     pub more_misses: usize,
     /// What else decides the request's fate, and a trace can't know.
     pub notes: Vec<String>,
@@ -71,6 +71,9 @@ pub struct RouteTrace {
     /// What the rule matches; `None` for everything that reaches it.
     pub matcher: Option<String>,
     pub filters: Vec<String>,
+    /// The rule's timeouts and retries in words, if it states any.
+    pub timeouts: Option<String>,
+    pub retries: Option<String>,
     /// The errors and warnings of a Gateway API route.
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -84,6 +87,8 @@ pub struct BackendTrace {
     /// The share of the route's requests that the backend gets as things stand.
     pub percent: f64,
     pub filters: Vec<String>,
+    /// How TLS to the members is set up, in words; `None` if Loadline starts none.
+    pub tls: Option<String>,
     pub members: Vec<MemberTrace>,
     pub more_members: usize,
     pub outcome: Outcome,
@@ -114,7 +119,7 @@ pub enum Outcome {
 pub type Headers = Vec<(String, String)>;
 
 /// A route that came close to taking the request.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MissTrace {
     #[serde(flatten)]
     pub object: ObjectTrace,

@@ -15,7 +15,7 @@ use crate::parser::http_test;
 use crate::site::{PORT, Service, Site, documents, loadline};
 
 /// The exit code, and all that the command has printed.
-fn run(args: &[&str], input: &str) -> (i32, String) {
+pub fn run(args: &[&str], input: &str) -> (i32, String) {
     let mut command = loadline();
     command.arg("trace").args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
@@ -31,7 +31,7 @@ fn json_of(args: &[&str], input: &str) -> (i32, Value) {
 }
 
 /// The exit code, and the first balancer's trace.
-fn trace(objects: &[Value], args: &[&str]) -> (i32, Value) {
+pub fn trace(objects: &[Value], args: &[&str]) -> (i32, Value) {
     let (code, view) = json_of(&[args, &["-f", "-"]].concat(), &documents(objects));
     (code, view["balancers"][0].clone())
 }

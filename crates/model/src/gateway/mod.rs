@@ -26,6 +26,8 @@ pub const GROUP: &str = "gateway.networking.k8s.io";
 pub const CONTROLLER: &str = "loadline.io/gateway";
 /// The chart's GatewayClass. A folder has it too, unless it declares a class of this name.
 pub const DEFAULT_CLASS: &str = "loadline";
+/// Marks a class that the leader created, and that an uninstall must therefore delete.
+pub const CREATED_KEY: &str = "loadline.io/created-by-leader";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -108,11 +110,14 @@ pub struct Resource {
     pub created: Option<i64>,
     pub generation: i64,
     pub spec: Spec,
+    /// The annotations that are meant for Loadline, on a kind that reads none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unread_keys: Vec<String>,
 }
 
 impl Resource {
     pub fn new(created: Option<i64>, generation: i64, spec: Spec) -> Arc<Self> {
-        Arc::new(Self { created, generation, spec })
+        Arc::new(Self { created, generation, spec, unread_keys: Vec::new() })
     }
 }
 

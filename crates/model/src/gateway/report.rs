@@ -27,6 +27,13 @@ pub struct Report {
     pub diagnostics: Vec<Diagnostic>,
 }
 
+impl Report {
+    /// Whether a diagnostic says that the files lack an object's parent, or a Gateway's class.
+    pub fn is_about_missing_parent(diagnostic: &Diagnostic) -> bool {
+        ["parent_not_found", "class_not_found"].contains(&diagnostic.code.as_str())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ListenerReport {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use loadline_model::quoted;
+use loadline_model::{gateway, quoted};
 
 use super::tree::Tree;
+use crate::kinds::gateway::{EXPERIMENTAL_GROUP, meant_kind, resembles_own_group};
 use crate::row::InFolder;
 use crate::{GROUP, Kind, ObjectId};
 
@@ -34,6 +35,10 @@ pub(super) enum IdentityError {
     UnknownOwnKind(String),
     #[error("apiVersion v1 has no kind {}; check its spelling", quoted(.0))]
     UnknownCoreKind(String),
+    #[error("Gateway API has no kind {}; check its spelling", quoted(.0))]
+    UnknownGatewayKind(String),
+    #[error("{} is of Gateway API's experimental channel, which Loadline doesn't support; remove it", quoted(.0))]
+    ExperimentalKind(String),
     #[error("write this as kind: {0} with apiVersion: {version}", version = .0.api_version())]
     Misspelt(Kind),
     #[error("this {0} needs a metadata.name, as a string")]
@@ -59,7 +64,7 @@ pub(super) fn identify(tree: &Tree) -> Result<Option<ObjectId>, IdentityError> {
             _ if version == "v1" && !CORE_KINDS.contains(&name) && !name.ends_with("List") => {
                 Err(IdentityError::UnknownCoreKind(name.into()))
             }
-            _ => Ok(None),
+            _ => gateway_slip(group, name).map_or(Ok(None), Err),
         };
     };
     if kind.name() != name || kind.api_versions().all(|known| known != version) {
@@ -74,4 +79,14 @@ pub(super) fn identify(tree: &Tree) -> Result<Option<ObjectId>, IdentityError> {
     let metadata = |field| tree.text(&["metadata", field]).filter(|text| !text.is_empty());
     let namespace = if kind.row().is_namespaced { metadata("namespace").unwrap_or("default") } else { "" };
     Ok(Some(ObjectId::new(kind, namespace, metadata("name").ok_or(IdentityError::Nameless(kind))?)))
+}
+
+/// What is wrong with a document of no known kind that was meant to be an object of Gateway API.
+fn gateway_slip(group: &str, name: &str) -> Option<IdentityError> {
+    match meant_kind(name).filter(|_| resembles_own_group(group)) {
+        Some(kind) => Some(IdentityError::Misspelt(kind)),
+        None if name.ends_with("List") => None,
+        None if group == gateway::GROUP => Some(IdentityError::UnknownGatewayKind(name.into())),
+        None => (group == EXPERIMENTAL_GROUP).then(|| IdentityError::ExperimentalKind(name.into())),
+    }
 }

@@ -117,6 +117,10 @@ pub(super) fn rival<'a>(view: &'a View<'a>, id: &BalancerId, ip: IpAddr) -> Opti
 }
 
 impl Request<'_> {
+    fn noun(&self) -> &'static str {
+        self.id.owner().map_or("Service", |owner| owner.noun())
+    }
+
     fn grant(&self, wish: &AddressWish, diagnostics: &mut Vec<Diagnostic>) -> Result<Assigned, Diagnostic> {
         if let Some(Stated { key, value: ip }) =
             wish.fixed.as_ref().filter(|_| wish.reserved && !self.view.options().assume_ids)
@@ -142,9 +146,10 @@ impl Request<'_> {
             }
             if let Some(orphan) = self.current.iter().find(|assigned| assigned.ip == ip && self.outlives_pool(assigned))
             {
+                let noun = self.noun();
                 let message = format!(
-                    "{ip} is no longer in any AddressPool that fits the Service, and stays in service; restore the \
-                     pool, or move the Service by naming another with loadline.io/pool"
+                    "{ip} is no longer in any AddressPool that fits the {noun}, and stays in service; restore the \
+                     pool, or move the {noun} by naming another with loadline.io/pool"
                 );
                 if orphan.pool != ASSUMED_POOL {
                     diagnostics.push(Diagnostic::warning("address_outside_pools", "loadline.io/pool", message));
@@ -197,8 +202,9 @@ impl Request<'_> {
             Some((name, pool)) => refuse(
                 "address_in_other_pool",
                 &format!(
-                    "which is in the {} pool {name}, not where the Service's scope, pool or project points",
-                    pool.scope
+                    "which is in the {} pool {name}, not where the {}'s scope, pool or project points",
+                    pool.scope,
+                    self.noun()
                 ),
             ),
             None if self.view.options().assume_ids => Ok(self.assumed(*ip)),
@@ -225,7 +231,8 @@ impl Request<'_> {
         let zones_key = self.placement.zones.as_ref().map(|zones| &zones.key).filter(|key| !key.is_empty());
         let key = self.placement.pool.as_ref().map(|pool| &pool.key).or(zones_key).map_or(SCOPE_KEY, String::as_str);
         if let Some((name, pool)) = self.pool.filter(|(_, pool)| pool.scope != scope) {
-            let message = format!("{key} names the {} pool {name}, but the Service asks to be {scope}", pool.scope);
+            let noun = self.noun();
+            let message = format!("{key} names the {} pool {name}, but the {noun} asks to be {scope}", pool.scope);
             return Err(Diagnostic::error("conflicting_keys", key, message));
         }
         let mut ranges: Vec<(NamedPool<'_>, &AddressRange)> = self
@@ -262,7 +269,8 @@ impl Request<'_> {
                 format!("no AddressPool{limit} offers namespace {} a {what}; declare one that does", self.namespace);
             Diagnostic::error("no_pool", key, message)
         } else {
-            let message = format!("every {what} is taken; widen an AddressPool, or delete a Service that has one");
+            let message =
+                format!("every {what} is taken; widen an AddressPool, or delete a {} that has one", self.noun());
             Diagnostic::error("pool_exhausted", key, message)
         })
     }

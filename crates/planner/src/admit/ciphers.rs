@@ -1,12 +1,14 @@
 //! Checks a listener's TLS versions and cipher suites against what can be served.
 
-use loadline_model::{Diagnostic, Intent, Stated, TlsVersion, TlsWish, quoted};
+use loadline_model::{Diagnostic, Intent, Owner, Stated, TlsVersion, TlsWish, quoted};
 use loadline_tls::{Support, support};
 
 use super::Review;
 use crate::inventory::find;
 
 const UNTIL: &str = "until the operator sets --allow-legacy-tls";
+/// A Gateway never uses OpenSSL, whatever the operator allows.
+const ON_A_GATEWAY: &str = "by a Gateway";
 
 impl Review<'_> {
     pub fn settle_ciphers(&mut self, intent: &mut Intent) {
@@ -19,8 +21,10 @@ impl Review<'_> {
                     ciphers.oldest, ciphers.newest
                 );
                 self.diagnostics.push(Diagnostic::error("conflicting_keys", key, message));
+            } else if matches!(self.owner, Owner::Gateway(_)) {
+                self.diagnostics.extend(shortfall(wish, ON_A_GATEWAY));
             } else if !self.view.options().allow_legacy_tls {
-                self.diagnostics.extend(shortfall(wish));
+                self.diagnostics.extend(shortfall(wish, UNTIL));
             }
         }
     }
@@ -42,8 +46,8 @@ impl Review<'_> {
     }
 }
 
-/// Reports the TLS versions and cipher suites that can't be served without OpenSSL.
-fn shortfall(wish: &TlsWish) -> Option<Diagnostic> {
+/// Reports the TLS versions and cipher suites that can't be served without OpenSSL. `limit` ends each message.
+fn shortfall(wish: &TlsWish, limit: &str) -> Option<Diagnostic> {
     let ciphers = wish.effective_ciphers();
     let lacking = ciphers.suites.iter().find(|suite| support(suite) != Support::Always);
     let policy_key = wish.ciphers.as_ref().map(|ciphers| &ciphers.key);
@@ -58,17 +62,17 @@ fn shortfall(wish: &TlsWish) -> Option<Diagnostic> {
         (Some(what), _) if wish.policy.is_some() => Diagnostic::error(
             "legacy_tls_off",
             key,
-            format!("{key} names a policy with {what}, which is not served {UNTIL}"),
+            format!("{key} names a policy with {what}, which is not served {limit}"),
         ),
         (_, true) if !key.is_empty() => Diagnostic::warning(
             "legacy_tls_off",
             key,
-            format!("{key} asks for {}, but only 1.2 and later are served {UNTIL}", ciphers.oldest),
+            format!("{key} asks for {}, but only 1.2 and later are served {limit}", ciphers.oldest),
         ),
         (None, false) => return None,
         _ => {
             let message =
-                format!("of the TLS policy, only ECDHE with AES-GCM or ChaCha20 is served, from TLS 1.2 on, {UNTIL}");
+                format!("of the TLS policy, only ECDHE with AES-GCM or ChaCha20 is served, from TLS 1.2 on, {limit}");
             Diagnostic::note("legacy_tls_off", if key.is_empty() { "spec.loadBalancerClass" } else { key }, message)
         }
     })

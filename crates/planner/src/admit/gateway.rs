@@ -7,7 +7,6 @@ use std::net::IpAddr;
 use loadline_model::gateway::Address;
 use loadline_model::{
     AddressWish, Diagnostic, Family, Intent, Keep, Owner, Placement, Service, ServicePort, ServiceStatus, Stated,
-    TlsVersion,
 };
 
 use super::{Review, admit, status};
@@ -50,11 +49,6 @@ impl Review<'_> {
         if intent.placement.keep == Keep::Balancer {
             let message = "loadline.io/keep is balancer, but a Gateway's routes can't outlast it; use addresses";
             self.diagnostics.push(Diagnostic::error("key_not_for_gateway", "loadline.io/keep", message));
-        }
-        let mut oldest = intent.listeners.iter().map(|listener| listener.tls.effective_ciphers().oldest);
-        if self.view.options().allow_legacy_tls && oldest.any(|oldest| oldest < TlsVersion::V1_2) {
-            let message = "a Gateway serves only TLS 1.2 and later, whatever --allow-legacy-tls says";
-            self.diagnostics.push(Diagnostic::warning("legacy_tls_off", "metadata.annotations", message));
         }
         let named = intent.placement.addresses.iter().find_map(|wish| wish.fixed.as_ref());
         if let Some(Stated { key, .. }) = named.filter(|_| !gateway.spec.addresses.is_empty()) {

@@ -110,7 +110,8 @@ impl Review<'_> {
         if size > MAX_RECORD {
             let message = format!(
                 "the balancer would take {size} bytes to store, and the limit is {MAX_RECORD}; \
-                 give its lists only to the ports that need them, or divide the ports among Services"
+                 give its lists only to the ports that need them, or divide the ports among {}s",
+                self.owner.noun()
             );
             self.diagnostics.push(Diagnostic::error("too_large", "spec.ports", message));
         }

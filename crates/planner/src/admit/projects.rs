@@ -67,7 +67,9 @@ impl<'a> Review<'a> {
             if let Some(most) = most.filter(|most| wanted > *most as usize) {
                 let key = record.intent.project.as_ref().map_or(PROJECT_KEY, |project| &project.key);
                 let message = format!(
-                    "the project {name} may have {most} {what}, and has no room for this Service's; raise its quota, or delete another"
+                    "the project {name} may have {most} {what}, and has no room for this {}'s; raise its quota, \
+                     or delete another",
+                    self.owner.noun()
                 );
                 self.diagnostics.push(Diagnostic::error("quota_exceeded", key, message));
             }

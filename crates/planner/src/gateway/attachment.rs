@@ -4,8 +4,10 @@ use loadline_model::gateway::{
     FromNamespaces, ListenerSpec, Namespaces, ParentRef, ResourceId, ResourceKind, RouteSpec, Spec,
 };
 
+use super::fault::choices;
 use super::listeners::{Mode, supported_kinds};
 use super::{Fault, Gateway, seniority};
+use crate::options::Site;
 use crate::world::{Link, MAX_ROUTES, View};
 
 /// A Gateway of Loadline's, or a ListenerSet that names one.
@@ -60,17 +62,17 @@ impl<'a> Parent<'a> {
         };
         let mut listeners: Vec<_> = self.listeners.iter().enumerate().filter(is_named).collect();
         if listeners.is_empty() {
-            let problem = format!("names {parent}, which has no listener with that sectionName and port");
-            return refuse("NoMatchingParent", problem);
+            return refuse("NoMatchingParent", self.no_such_listener(view, reference, namespace));
         }
         listeners.retain(|(_, listener)| supported_kinds(listener).any(|kind| kind == route.kind));
         if listeners.is_empty() {
-            return refuse("NotAllowedByListeners", format!("names no listener that takes a {}", route.kind.name()));
+            return refuse("NotAllowedByListeners", format!("names no listener that takes {}s", route.kind.name()));
         }
-        let is_open = |allowed: &Namespaces| admits(view, allowed, FromNamespaces::Same, parent, namespace);
-        listeners.retain(|(_, listener)| is_open(&listener.allowed_routes.namespaces));
+        let selects = listeners.iter().any(|(_, listener)| has_selector(&listener.allowed_routes.namespaces));
+        listeners.retain(|(_, listener)| self.is_open(view, listener, namespace));
         if listeners.is_empty() {
-            let problem = format!("names no listener whose allowedRoutes admits the namespace {namespace}");
+            let why = why_not_admitted(view, selects, namespace);
+            let problem = format!("names no listener whose allowedRoutes admits the namespace {namespace}: {why}");
             return refuse("NotAllowedByListeners", problem);
         }
         listeners.retain(|(_, listener)| hostnames(spec, listener).next().is_some());
@@ -78,6 +80,22 @@ impl<'a> Parent<'a> {
             return refuse("NoMatchingListenerHostname", "names no listener for any of spec.hostnames".into());
         }
         Ok(listeners.into_iter().map(|(place, _)| place).collect())
+    }
+
+    fn is_open(&self, view: &View<'_>, listener: &ListenerSpec, namespace: &str) -> bool {
+        admits(view, &listener.allowed_routes.namespaces, FromNamespaces::Same, self.id, namespace)
+    }
+
+    /// The choices are only the listeners that admit the namespace, since the others may be another team's.
+    fn no_such_listener(&self, view: &View<'_>, reference: &ParentRef, namespace: &str) -> String {
+        let name = reference.section_name.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
+        let port = reference.port.map(|port| format!(" on port {port}")).unwrap_or_default();
+        let open = self.listeners.iter().filter(|listener| self.is_open(view, listener, namespace));
+        let advice = match choices(open.map(|listener| format!("{} on {}", listener.name, listener.port))) {
+            none if none.is_empty() => format!(", and none that admits the namespace {namespace}"),
+            some => format!("; choose among {some}"),
+        };
+        format!("names {}, which has no listener{name}{port}{advice}", self.id)
     }
 
     /// The routes that attach to any listener, the oldest first.
@@ -120,6 +138,23 @@ pub(super) fn admits(
         }
         _ => false,
     }
+}
+
+pub(super) fn has_selector(allowed: &Namespaces) -> bool {
+    allowed.from == Some(FromNamespaces::Selector)
+}
+
+/// Why [`admits`] has refused a namespace, and the way out.
+pub(super) fn why_not_admitted(view: &View<'_>, has_selector: bool, namespace: &str) -> String {
+    if !has_selector {
+        return "that needs namespaces.from to be All or Selector".into();
+    }
+    let is_undeclared = view.options().site == Site::Folder && view.namespace_labels(namespace).is_none();
+    let advice = match is_undeclared {
+        true => format!("add a Namespace object named {namespace} with those labels, since no file has one"),
+        false => "label it, or change the selector".into(),
+    };
+    format!("the Namespace's labels don't match the selector; {advice}")
 }
 
 /// The route's hostnames that a listener can get requests for. A route that has none takes any, which is `None`.

@@ -6,6 +6,7 @@ use loadline_model::gateway::{BackendRef, ResourceId, ResourceKind};
 use loadline_model::{Diagnostic, Listener, ObjectRef, Owner, Protocol, Service, ServicePort};
 
 use super::Fault;
+use super::fault::choices;
 use super::listeners::Mode;
 use super::references::check_grant;
 use crate::world::View;
@@ -42,7 +43,9 @@ impl<'a> Target<'a> {
         let protocol = if route.kind == ResourceKind::UdpRoute { Protocol::Udp } else { Protocol::Tcp };
         let mut ports = service.ports.iter().filter(|port| port.port == number).peekable();
         if ports.peek().is_none() {
-            return refuse("BackendNotFound", &format!("which has no port {number}"));
+            let known = choices(service.ports.iter().map(|port| format!("{}/{}", port.port, port.protocol)));
+            let known = if known.is_empty() { "nor any other".into() } else { format!("only {known}") };
+            return refuse("BackendNotFound", &format!("which has no port {number}, {known}"));
         }
         match ports.find(|port| port.protocol == protocol) {
             Some(port) => Ok(Some(Self { name, service, port })),

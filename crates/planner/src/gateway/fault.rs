@@ -2,6 +2,7 @@ use loadline_model::{Condition, Diagnostic, printable, shortened};
 
 /// The limit on a condition's message. It is far below what the API server allows, and more than anyone reads.
 const MAX_MESSAGE: usize = 2000;
+const MAX_CHOICES: usize = 8;
 
 /// Something that is wrong with a field, under the reason that Gateway API has for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +45,15 @@ pub(super) fn condition(kind: &str, holds: bool, reason: &str, message: &str) ->
 pub(super) fn unless<'a>(kind: &str, faults: impl IntoIterator<Item = &'a Fault>) -> Condition {
     let faults: Vec<&Fault> = faults.into_iter().collect();
     condition(kind, faults.is_empty(), faults.first().map_or(kind, |first| first.reason), &messages(faults))
+}
+
+/// The first few of `choices`, for a message.
+pub(super) fn choices(choices: impl Iterator<Item = String>) -> String {
+    let all: Vec<String> = choices.collect();
+    match all.split_at_checked(MAX_CHOICES) {
+        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => all.join(", "),
+    }
 }
 
 pub(super) fn messages<'a>(faults: impl IntoIterator<Item = &'a Fault>) -> String {

@@ -137,7 +137,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn report(&mut self, code: &str, message: String) {
-        self.warn(Diagnostic::warning(code, "spec.ports", message));
+        let field = if matches!(self.record.owner(), Owner::Gateway(_)) { "spec.listeners" } else { "spec.ports" };
+        self.warn(Diagnostic::warning(code, field, message));
     }
 
     fn warn(&mut self, diagnostic: Diagnostic) {

@@ -28,6 +28,9 @@ pub(crate) enum Link {
     TlsPolicies(ObjectRef),
     /// The ReferenceGrants of this namespace.
     Grants(String),
+    /// The Gateways and ListenerSets of this name, in any namespace.
+    Parents(String),
+    Classes,
 }
 
 type Age = (i64, ResourceId);
@@ -88,8 +91,12 @@ fn age(id: &ResourceId, route: &Resource) -> Age {
 fn links(id: &ResourceId, spec: &Spec) -> Vec<Link> {
     let namespace = &id.name.namespace;
     match spec {
-        Spec::Gateway(_) => vec![Link::Owner(Owner::gateway(&id.name))],
-        Spec::ListenerSet(set) => set.parent_ref.target(namespace).map(Link::Sets).into_iter().collect(),
+        Spec::Class(_) => vec![Link::Classes],
+        Spec::Gateway(_) => vec![Link::Owner(Owner::gateway(&id.name)), Link::Parents(id.name.name.clone())],
+        Spec::ListenerSet(set) => {
+            let gateway = set.parent_ref.target(namespace).map(Link::Sets);
+            gateway.into_iter().chain([Link::Parents(id.name.name.clone())]).collect()
+        }
         Spec::Route(route) => {
             let parents = route.parent_refs.iter().filter_map(|parent| parent.target(namespace)).map(Link::Routes);
             let service = |to: &BackendRef| ObjectRef::new(to.namespace.as_ref().unwrap_or(namespace), &to.name);

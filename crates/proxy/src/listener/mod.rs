@@ -24,6 +24,7 @@ pub struct Listener {
     pub counters: Counters,
     pub(crate) config: ArcSwap<Config>,
     pub(crate) requests_by_front_end: [AtomicU64; FrontEndKind::ALL.len()],
+    pub(crate) unknown_names: AtomicU64,
     /// Connection and bandwidth limits, shared by the balancer's listeners.
     pub(crate) limiter: Arc<Limiter>,
     /// A bandwidth limit that the balancer shares with other balancers.
@@ -69,6 +70,7 @@ impl Listener {
             key: plan.socket,
             counters: Counters::default(),
             requests_by_front_end: Default::default(),
+            unknown_names: AtomicU64::new(0),
             config: ArcSwap::from_pointee(Config::new(plan, table, None, prober)),
             limiter: Arc::clone(limiter),
             budget: ArcSwapOption::empty(),
@@ -108,6 +110,11 @@ impl Listener {
     /// How many HTTP requests this front end has read. The count lags by up to a sweep.
     pub fn requests_by(&self, front_end: FrontEndKind) -> u64 {
         self.requests_by_front_end[front_end as usize].load(Relaxed)
+    }
+
+    /// How many TLS clients were refused because no host or route serves their server name.
+    pub fn refused_for_unknown_name(&self) -> u64 {
+        self.unknown_names.load(Relaxed)
     }
 
     /// Takes one of the balancer's connections, if its limit and `rate` allow that. The session gives it back.

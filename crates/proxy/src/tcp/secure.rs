@@ -73,7 +73,7 @@ pub(super) fn refuse_name(session: &Session, client: impl AsFd) {
         let _ = rustix::net::send(client, &UNRECOGNIZED_NAME, rustix::net::SendFlags::NOSIGNAL);
     }
     if session.close_reason().is_none() {
-        count(&session.listener.counters.refused_for_no_member);
+        count(&session.listener.unknown_names);
         session.note_close(CloseReason::NoRoute);
     }
 }

@@ -130,6 +130,15 @@ pub struct BalancerView {
     /// A Gateway's listeners and routes, listed only when one balancer is asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<GatewayView>,
+    /// A Gateway's members over all its ports. A group that several ports or addresses use counts once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub members: Option<MemberCountView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MemberCountView {
+    pub up: usize,
+    pub total: usize,
 }
 
 /// A setting that a key states, or whose default in the dialect differs from the native default.
@@ -203,6 +212,9 @@ pub struct ListenerView {
     pub accepted: u64,
     pub refused_by_access: u64,
     pub refused_for_no_member: u64,
+    /// TLS clients whose server name no listener or route of a Gateway serves.
+    #[serde(default)]
+    pub refused_for_unknown_name: u64,
     pub refused_at_limit: u64,
     pub failed_handshakes: u64,
     /// Response counts by the first digit of the status, from 1 to 5.

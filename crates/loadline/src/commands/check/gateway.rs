@@ -11,9 +11,10 @@ pub const DIALECT: &str = "native";
 /// Returns the object's dialect, which is `None` unless the object is Loadline's, and its diagnostics.
 pub fn judge(planner: &Planner, id: &ResourceId, object: &Object) -> (Option<&'static str>, Vec<Diagnostic>) {
     let (dialect, diagnostics) = match planner.report(id) {
+        Some(report) if report.diagnostics.iter().any(|found| found.code == "class_not_found") => {
+            (None, report.diagnostics)
+        }
         Some(report) => (Some(DIALECT), with_plan(planner, id, report.diagnostics)),
-        // A grant has no status, and holds for every controller.
-        None if id.kind == ResourceKind::ReferenceGrant => (Some(DIALECT), Vec::new()),
         None => (None, vec![foreign_class(id.kind)]),
     };
     (dialect, diagnostics.into_iter().map(|diagnostic| object.origin.locate(diagnostic)).collect())

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use loadline_model::{DEFAULT_PROJECT, Verdict, printable, shortened};
 
+use crate::admin::dashboard::{MAX_LISTENERS, MAX_RULES};
 use crate::admin::view::{
     AttachedView, BalancerView, BgpPeerView, GatewayListenerView, GatewayView, ListenerView, MemberView,
     ReservationView, SettingView, StatusView,
@@ -13,6 +14,22 @@ use crate::run::DIRECT_WAY_BROKEN;
 
 fn strings<const N: usize>(cells: [&str; N]) -> Vec<String> {
     cells.map(String::from).to_vec()
+}
+
+/// Returns at most `most` items, and how many are left out. If any are, the faulty ones come first.
+fn capped<T>(items: impl IntoIterator<Item = T>, most: usize, is_faulty: impl Fn(&T) -> bool) -> (Vec<T>, usize) {
+    let mut items: Vec<T> = items.into_iter().collect();
+    let more = items.len().saturating_sub(most);
+    if more > 0 {
+        items.sort_by_cached_key(|item| !is_faulty(item));
+        items.truncate(most);
+    }
+    (items, more)
+}
+
+/// The line that ends a list of which `more` items are left out. It is empty if none are.
+fn rest(indent: &str, more: usize, what: &str) -> String {
+    if more == 0 { String::new() } else { format!("{indent}and {more} more {what}; --output json has them all\n") }
 }
 
 pub fn list(status: &StatusView) -> String {
@@ -54,7 +71,11 @@ pub fn list(status: &StatusView) -> String {
 pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
     let machine = printable(&status.machine);
     let ready = if balancer.ready { "ready" } else { "not ready" };
-    let kind = if balancer.kind == "Gateway" { "Gateway " } else { "" };
+    // Only a Gateway's lists are cut, since any number of other objects may add to them.
+    let (kind, most_ports, most_lines) = match balancer.kind.as_str() {
+        "Gateway" => ("Gateway ", MAX_LISTENERS, MAX_RULES),
+        _ => ("", usize::MAX, usize::MAX),
+    };
     let mut text = format!(
         "{kind}{}/{}: {ready}, {} dialect, as {machine} sees it\n",
         printable(&balancer.namespace),
@@ -102,7 +123,10 @@ pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
             printable(&address.in_words())
         );
         let listeners = balancer.listeners.iter().filter(|listener| listener.address == address.ip);
-        text.extend(listeners.map(describe_listener));
+        let is_faulty = |listener: &&ListenerView| listener.error.is_some() || !listener.faults().is_empty();
+        let (listeners, more) = capped(listeners, most_ports, is_faulty);
+        text.extend(listeners.into_iter().map(|listener| describe_listener(listener, most_lines)));
+        text += &rest("\n  ", more, "ports");
     }
     text.extend(balancer.gateway.iter().map(describe_gateway));
     let row = |setting: &SettingView| {
@@ -122,29 +146,44 @@ fn describe_gateway(gateway: &GatewayView) -> String {
         strings([&listener.full_name(), &kinds, &routes, &listener.in_words()])
     };
     let header = strings(["LISTENER", "TAKES", "ROUTES", "STATE"]);
-    let listeners = table("", &std::iter::once(header).chain(gateway.listeners.iter().map(row)).collect::<Vec<_>>());
+    let (shown, more) = gateway.shown_listeners();
+    let rows = std::iter::once(header).chain(shown.into_iter().map(row));
+    let listeners = table("", &rows.collect::<Vec<_>>()) + &rest("", more, "listeners");
     if gateway.attached.is_empty() {
         return format!("\n{listeners}\nNo route names this Gateway.\n");
     }
     let row = |object: &AttachedView| strings([&object.full_name(), object.in_words()]);
-    let rows = std::iter::once(strings(["ATTACHED", "STATE"])).chain(gateway.attached.iter().map(row));
-    let mut text = format!("\n{listeners}\n{}", table("", &rows.collect::<Vec<_>>()));
-    for object in gateway.attached.iter().filter(|object| !object.diagnostics.is_empty()) {
+    let (shown, more) = gateway.shown_attached();
+    let rows = std::iter::once(strings(["ATTACHED", "STATE"])).chain(shown.iter().copied().map(row));
+    let mut text = format!("\n{listeners}\n{}{}", table("", &rows.collect::<Vec<_>>()), rest("", more, "objects"));
+    for object in shown.into_iter().filter(|object| !object.diagnostics.is_empty()) {
         let _ = writeln!(text, "\n{}:", printable(&object.full_name()));
-        text.extend(object.diagnostics.iter().map(|diagnostic| render(diagnostic, None)));
+        let (diagnostics, more) = object.shown_diagnostics();
+        text.extend(diagnostics.into_iter().map(|diagnostic| render(diagnostic, None)));
+        text += &rest("", more, "diagnostics");
     }
     text
 }
 
-fn describe_listener(listener: &ListenerView) -> String {
+/// Each of the listener's lists has at most `most` lines.
+fn describe_listener(listener: &ListenerView, most: usize) -> String {
     let mut text =
         format!("\n  Listener {}/{}: {}\n", listener.ports(), listener.protocol, printable(&listener.in_words()));
-    let mut add = |line: String| text += &format!("    {}\n", printable(&line));
-    listener.faults().iter().for_each(|fault| add(format!("Fault: {fault}")));
-    listener.responses_in_words().iter().for_each(|words| add(format!("Responses: {words}")));
-    add(format!("Path: {}", listener.path_in_words()));
-    listener.certificates.iter().for_each(|certificate| add(format!("Certificate from {}", certificate.in_words())));
-    listener.routes.iter().for_each(|route| add(format!("Route: {route}")));
+    let line = |label: &str, words: &str| format!("    {label} {}\n", printable(words));
+    let (faults, more) = capped(listener.faults(), most, |_| true);
+    text.extend(faults.iter().map(|fault| line("Fault:", fault)).chain([rest("    ", more, "faults")]));
+    text.extend(listener.responses_in_words().map(|words| line("Responses:", &words)));
+    text += &line("Path:", &listener.path_in_words());
+    let (certificates, more) = capped(&listener.certificates, most, |certificate| certificate.class() != "good");
+    text.extend(certificates.iter().map(|certificate| line("Certificate from", &certificate.in_words())));
+    text += &rest("    ", more, "certificates");
+    let is_faulty = |at: usize| listener.rules.get(at).is_some_and(|rule| !listener.route_faults(rule).is_empty());
+    let (routes, more) = capped(listener.routes.iter().enumerate(), most, |(at, _)| is_faulty(*at));
+    text.extend(routes.iter().map(|(_, route)| line("Route:", route)).chain([rest("    ", more, "rules")]));
+    text + &describe_members(listener, most)
+}
+
+fn describe_members(listener: &ListenerView, most: usize) -> String {
     let row = |member: &MemberView| {
         let (address, weight, open) = (member.address.to_string(), member.weight.to_string(), member.open.to_string());
         strings([
@@ -159,10 +198,13 @@ fn describe_listener(listener: &ListenerView) -> String {
         ])
     };
     let header = strings(["MEMBER", "SERVICE", "NODE", "STATE", "WAY", "WEIGHT", "OPEN", "LAST PROBE"]);
-    text += &match listener.members.is_empty() {
+    let (members, more) = capped(&listener.members, most, |member| member.state != "up");
+    match members.is_empty() {
         true if listener.scheduler.is_none() || listener.rules.iter().any(|rule| rule.owner.is_some()) => String::new(),
         true => "    No members: the Service has no ready endpoint with this port's name and protocol.\n".into(),
-        false => table("    ", &std::iter::once(header).chain(listener.members.iter().map(row)).collect::<Vec<_>>()),
-    };
-    text
+        false => {
+            let rows = std::iter::once(header).chain(members.into_iter().map(row));
+            table("    ", &rows.collect::<Vec<_>>()) + &rest("    ", more, "members")
+        }
+    }
 }

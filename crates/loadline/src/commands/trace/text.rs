@@ -73,8 +73,13 @@ fn listener(listener: &ListenerTrace) -> String {
 
 fn route(lines: &mut Lines, route: &RouteTrace) {
     lines.add("Route", [object(&route.object, route.rule.as_ref())]);
-    lines.add("Match", [route.matcher.clone().unwrap_or_else(|| "everything that no other rule takes".into())]);
+    // A TCP or UDP listener serves only one route.
+    let is_alone = ["TCPRoute", "UDPRoute"].contains(&route.object.kind.as_str());
+    let anything = if is_alone { "everything" } else { "everything that no other rule takes" };
+    lines.add("Match", [route.matcher.as_deref().unwrap_or(anything).into()]);
     lines.add("Filters", route.filters.iter().cloned());
+    lines.add("Timeouts", route.timeouts.clone());
+    lines.add("Retries", route.retries.clone());
     lines.add("Faults", route.diagnostics.iter().map(ToString::to_string));
 }
 
@@ -91,7 +96,8 @@ fn backend(backend: &BackendTrace) -> Vec<String> {
         Some(service) if members.is_empty() => format!("{service}, which has no member"),
         Some(service) => format!("{service} at {}", members.join(", ")),
     };
-    std::iter::once(format!("{}% to {target}", backend.percent)).chain(backend.filters.iter().map(indented)).collect()
+    let details = backend.tls.iter().chain(&backend.filters).map(indented);
+    std::iter::once(format!("{}% to {target}", backend.percent)).chain(details).collect()
 }
 
 fn name(backend: &BackendTrace) -> &str {

@@ -39,6 +39,8 @@ pub struct FolderSource {
     /// The ledger's owners that have no last good form, and that a broken file may hold.
     unaccounted: BTreeSet<Owner>,
     report_log: ReportLog,
+    /// The faults of the objects whose parent or class no file has.
+    orphans: Vec<Diagnostic>,
     state: SourceState,
 }
 
@@ -95,6 +97,7 @@ pub async fn open(dir: &Path, args: &RunArgs) -> Result<NodeLoop<FolderSource>> 
         save_failure: None,
         problems: Vec::new(),
         report_log: ReportLog::default(),
+        orphans: Vec::new(),
         state: SourceState { leader: true, ..SourceState::default() },
     };
     source.apply(first, &mut node.planner);
@@ -208,7 +211,7 @@ impl FolderSource {
 
     fn publish_problems(&mut self) {
         let diagnostics = self.problems.iter().map(|problem| &problem.diagnostic);
-        self.state.problems = diagnostics.chain(&self.save_failure).cloned().collect();
+        self.state.problems = diagnostics.chain(&self.save_failure).chain(&self.orphans).cloned().collect();
         self.state.owner_problems.clear();
         for problem in &self.problems {
             for owner in problem.balancers.iter().filter_map(ObjectId::owner) {
@@ -244,11 +247,20 @@ impl FolderSource {
             undone.into_iter().chain(vault).for_each(|change| planner.apply(change));
         } else {
             settled.events.into_iter().for_each(|(name, event)| self.log(&name, event));
-            self.report_log.update(planner, &self.state);
+            self.follow_reports(planner);
         }
         if failure != self.save_failure {
             failure.iter().for_each(|failure| tracing::error!("{failure}"));
             self.save_failure = failure;
+            self.publish_problems();
+        }
+    }
+
+    fn follow_reports(&mut self, planner: &mut Planner) {
+        self.report_log.update(planner, &self.state);
+        let orphans = self.report_log.orphans(&self.state);
+        if orphans != self.orphans {
+            self.orphans = orphans;
             self.publish_problems();
         }
     }

@@ -3,15 +3,19 @@
 //! A request is written as `METHOD HOST/PATH`, and then each header after ` | `. Its outcome is the name of the member
 //! that answered with 200, or else the status.
 
+mod age;
 mod attachment;
 mod backend_tls;
 mod backends;
+mod diagnostics;
 mod filters;
 mod keys;
 mod matching;
 mod mirrors;
 mod protocols;
+mod status;
 mod tls;
+mod traces;
 
 use std::io::{Read, Write};
 use std::net::SocketAddr;

@@ -5,11 +5,13 @@ mod status;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use loadline_model::gateway::{GatewaySpec, Resource, Spec};
+use loadline_model::gateway::{CREATED_KEY, GatewaySpec, Resource, Spec};
 use loadline_model::{
-    ACCEPTED_CONDITION, Condition, Diagnostic, Ingress, Input, NATIVE_CLASS, Owner, READY_CONDITION, Service,
-    ServiceStatus,
+    ACCEPTED_CONDITION, Condition, Diagnostic, Ingress, Input, NATIVE_CLASS, Owner, RANGES_KEY, READY_CONDITION,
+    Service, ServiceStatus,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -24,6 +26,10 @@ const V1: &str = "gateway.networking.k8s.io/v1";
 const V1_BETA1: &str = "gateway.networking.k8s.io/v1beta1";
 const V1_ALPHA3: &str = "gateway.networking.k8s.io/v1alpha3";
 const V1_ALPHA2: &str = "gateway.networking.k8s.io/v1alpha2";
+/// The API group of the kinds that only the experimental channel has.
+pub(crate) const EXPERIMENTAL_GROUP: &str = "gateway.networking.x-k8s.io";
+/// The limit on the unread keys that one object is warned of.
+const MAX_UNREAD_KEYS: usize = 100;
 
 const fn row(
     name: &'static str,
@@ -73,8 +79,33 @@ fn read<T: DeserializeOwned>(document: &Document<'_>) -> Decoded<Custom<T>> {
 }
 
 fn resource(document: &Document<'_>, metadata: &ObjectMeta, spec: Spec) -> Option<Input> {
-    let resource = Resource::new(created(metadata), metadata.generation.unwrap_or_default(), spec);
+    let mut resource = Resource::new(created(metadata), metadata.generation.unwrap_or_default(), spec);
+    if document.id.kind != Kind::Gateway {
+        Arc::make_mut(&mut resource).unread_keys = loadline_keys(metadata);
+    }
     Some(Input::Resource(document.id.resource()?, Some(resource)))
+}
+
+fn loadline_keys(metadata: &ObjectMeta) -> Vec<String> {
+    let is_native =
+        |key: &str| key.split_once('/').is_some_and(|(prefix, _)| prefix.eq_ignore_ascii_case(crate::GROUP));
+    let keys = metadata.annotations.iter().flatten().map(|(key, _)| key);
+    let meant = keys.filter(|key| *key == RANGES_KEY || (is_native(key) && *key != CREATED_KEY));
+    meant.take(MAX_UNREAD_KEYS).cloned().collect()
+}
+
+/// Whether a kind of Gateway API in this group can only be Gateway API's. Other projects have such kinds in theirs.
+pub(crate) fn resembles_own_group(group: &str) -> bool {
+    group.is_empty() || group.ends_with("k8s.io") || group.starts_with("gateway.networking.")
+}
+
+/// The kind that `name` stands for, in any case, in the plural, or with the X of the experimental channel.
+pub(crate) fn meant_kind(name: &str) -> Option<Kind> {
+    let is_meant = |kind: &Kind| {
+        let spellings = [name, name.strip_prefix('X').unwrap_or(name)];
+        spellings.iter().any(|name| name.eq_ignore_ascii_case(kind.name()) || name.eq_ignore_ascii_case(kind.plural()))
+    };
+    Kind::ALL.iter().copied().filter(|kind| kind.api_version() == V1).find(is_meant)
 }
 
 fn created(metadata: &ObjectMeta) -> Option<i64> {

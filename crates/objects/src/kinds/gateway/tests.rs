@@ -194,3 +194,33 @@ fn a_folder_has_only_the_config_maps_with_a_ca_and_the_namespaces_with_labels() 
     let inputs: Vec<_> = objects.into_iter().flat_map(|object| object.content.unwrap()).collect();
     assert_eq!(inputs, [bundle("good", &pem), bundle("bad", ""), Change::Tenancy("shop".into(), None).into(), labels]);
 }
+
+#[test]
+fn a_misspelt_parent_is_refused_and_another_projects_is_not() {
+    let parents = [
+        ("kind: gateway", "kind"),
+        ("kind: Service", "kind"),
+        ("group: ''", "group"),
+        ("group: networking.k8s.io", "group"),
+        ("group: gateway.networking.x-k8s.io, kind: XListenerSet", "group"),
+    ];
+    refuses("HTTPRoute", "{parentRefs: [{name: a, @}]}", "spec.parentRefs[0].", &parents);
+    let set = "{parentRef: {name: a, @}, listeners: [{name: a, port: 80, protocol: HTTP}]}";
+    refuses("ListenerSet", set, "spec.parentRef.", &[("kind: gateway", "kind"), ("kind: ListenerSet", "kind")]);
+    let others = "{parentRefs: [{name: a, group: '', kind: Service}, {name: b, group: networking.istio.io}]}";
+    assert!(read_as("v1", "HTTPRoute", others).is_ok());
+}
+
+#[test]
+fn a_misspelt_kind_or_group_is_a_fault_of_its_file() {
+    for (group, kind, advice) in [
+        ("gateway.networking.k8s.io", "HTTPRoutes", "write this as kind: HTTPRoute with"),
+        ("gateway.networking.k8s.io", "HTPRoute", "Gateway API has no kind"),
+        ("networking.k8s.io", "HTTPRoute", "with apiVersion: gateway.networking.k8s.io/v1"),
+        ("gateway.networking.x-k8s.io", "XListenerSet", "write this as kind: ListenerSet with"),
+        ("gateway.networking.x-k8s.io", "XMesh", "experimental channel"),
+    ] {
+        let faults = Manifest::parse("a", &format!("apiVersion: {group}/v1\nkind: {kind}\nspec: {{}}\n")).faults;
+        assert!(faults.first().is_some_and(|fault| fault.message.contains(advice)), "{kind}: {faults:?}");
+    }
+}

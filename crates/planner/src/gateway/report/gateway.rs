@@ -7,7 +7,7 @@ use loadline_model::{ACCEPTED_CONDITION, Condition, Diagnostic, READY_CONDITION,
 
 use super::listeners::Listeners;
 use crate::admit::gateway_status;
-use crate::gateway::attachment::Parent;
+use crate::gateway::attachment::{Parent, has_selector, why_not_admitted};
 use crate::gateway::fault::{condition, unless};
 use crate::gateway::listeners::Listener;
 use crate::gateway::{Fault, Gateway};
@@ -22,6 +22,8 @@ struct Balancer {
     /// Why the Gateway is not accepted, apart from its listeners.
     rejection: Option<Fault>,
     programmed: Condition,
+    /// Machines serve the Gateway's record, which may be its last good one.
+    is_served: bool,
 }
 
 impl Balancer {
@@ -35,17 +37,16 @@ impl Balancer {
         let failure = errors().find_map(|error| Some(as_fault(address_reason(error)?, error)));
         let failure = rejection.clone().map(|fault| Fault { reason: "Invalid", ..fault }).or(failure);
         let ready = status.condition(READY_CONDITION);
+        let is_served = ready.is_some_and(|ready| ready.holds);
         let programmed = match failure {
-            Some(Fault { reason, message, .. }) if ready.is_some_and(|ready| ready.holds) => {
+            Some(Fault { reason, message, .. }) if is_served => {
                 let message = format!("{message}. The Gateway keeps its last addresses, ports and keys");
                 condition("Programmed", false, reason, &message)
             }
-            None if ready.is_none_or(|ready| !ready.holds) => {
-                condition("Programmed", false, "Pending", ready.map_or("", |ready| &ready.message))
-            }
+            None if !is_served => condition("Programmed", false, "Pending", ready.map_or("", |ready| &ready.message)),
             failure => unless("Programmed", &failure),
         };
-        Some(Self { status, diagnostics, rejection, programmed })
+        Some(Self { status, diagnostics, rejection, programmed, is_served })
     }
 }
 
@@ -61,7 +62,7 @@ fn address_reason(error: &Diagnostic) -> Option<&'static str> {
 pub(super) fn report(view: &View<'_>, gateway: Gateway<'_>) -> Option<Report> {
     let (balancer, merged) = (Balancer::of(view, gateway)?, gateway.listeners(view));
     let parent = Parent { id: gateway.id, gateway, listeners: &gateway.spec.listeners };
-    let listeners = Listeners::of(view, parent, &merged, &balancer.programmed);
+    let listeners = Listeners::of(view, parent, &merged, balancer.is_served);
     let sets = accepted_sets(view, gateway, &merged);
     let accepted = match &balancer.rejection {
         Some(fault) => unless("Accepted", [fault]),
@@ -137,18 +138,24 @@ fn judge_set(view: &View<'_>, set: Parent<'_>) -> Report {
         report
     };
     if !set.is_allowed(view) {
-        let problem = format!("names {gateway}, whose allowedListeners doesn't admit {}", set.id.name.namespace);
+        let (allowed, namespace) = (&set.gateway.spec.allowed_listeners.namespaces, &set.id.name.namespace);
+        let why = why_not_admitted(view, has_selector(allowed), namespace);
+        let problem = format!("names {gateway}, whose allowedListeners doesn't admit the namespace {namespace}: {why}");
         return refuse(report, "NotAllowed", problem);
     }
-    let Some(balancer) = Balancer::of(view, set.gateway).filter(|balancer| balancer.rejection.is_none()) else {
+    // A rejected Gateway that has a record goes on serving its ListenerSets.
+    let has_record = view.record(&set.gateway.owner().id()).is_some_and(|record| !record.is_left);
+    let balancer = Balancer::of(view, set.gateway).filter(|balancer| balancer.rejection.is_none() || has_record);
+    let Some(balancer) = balancer else {
         return refuse(report, "ParentNotAccepted", format!("names {gateway}, which is not accepted"));
     };
-    let listeners = Listeners::of(view, set, &set.gateway.listeners(view), &balancer.programmed);
+    let listeners = Listeners::of(view, set, &set.gateway.listeners(view), balancer.is_served);
     let accepted = by_listeners(&listeners.unserved, listeners.reports.len());
-    let programmed = match (accepted.holds, balancer.programmed.holds) {
+    let programmed = match (accepted.holds, balancer.is_served) {
         (false, _) => condition("Programmed", false, NOT_VALID, &accepted.message),
         (true, false) => condition("Programmed", false, "ParentNotProgrammed", "The Gateway is not programmed."),
-        (true, true) => unless("Programmed", []),
+        (true, true) if listeners.has_programmed() => unless("Programmed", []),
+        (true, true) => condition("Programmed", false, "Pending", "The Gateway doesn't serve these ports yet."),
     };
     report.conditions = vec![accepted, programmed];
     (report.listeners, report.diagnostics) = (listeners.reports, listeners.diagnostics);

@@ -1,7 +1,7 @@
 //! The status of the listeners of a Gateway or a ListenerSet.
 
+use loadline_model::Diagnostic;
 use loadline_model::gateway::{GROUP, GroupKind, ListenerReport, ResourceKind};
-use loadline_model::{Condition, Diagnostic};
 
 use super::unread_options;
 use crate::gateway::Fault;
@@ -22,11 +22,11 @@ pub(super) struct Listeners {
 }
 
 impl Listeners {
-    /// `merged` has the listeners of the whole Gateway, and `programmed` is its condition.
-    pub fn of(view: &View<'_>, parent: Parent<'_>, merged: &[Listener<'_>], programmed: &Condition) -> Self {
+    /// `merged` has the listeners of the whole Gateway, and `is_served` says whether machines serve its record.
+    pub fn of(view: &View<'_>, parent: Parent<'_>, merged: &[Listener<'_>], is_served: bool) -> Self {
         let mut listeners = Self::default();
         for listener in merged.iter().filter(|listener| listener.parent == parent.id) {
-            listeners.add(view, parent, listener, programmed);
+            listeners.add(view, parent, listener, is_served);
             let overlapping = listeners.reports.last_mut().filter(|_| overlaps_another(listener, merged));
             let message = "Another listener on this port has an overlapping hostname. A misdirected request gets 421.";
             let warning = condition("OverlappingTLSConfig", true, "OverlappingHostnames", message);
@@ -40,7 +40,12 @@ impl Listeners {
         listeners
     }
 
-    fn add(&mut self, view: &View<'_>, parent: Parent<'_>, listener: &Listener<'_>, programmed: &Condition) {
+    pub fn has_programmed(&self) -> bool {
+        let mut conditions = self.reports.iter().flat_map(|report| &report.conditions);
+        conditions.any(|condition| condition.kind == "Programmed" && condition.holds)
+    }
+
+    fn add(&mut self, view: &View<'_>, parent: Parent<'_>, listener: &Listener<'_>, is_served: bool) {
         let (tls, spec) = (parent.gateway.listener_tls(view, listener), listener.spec);
         let rejection = listener.mode.as_ref().err().or(tls.rejection.as_ref());
         let unresolved: Vec<Fault> = tls.unresolved.iter().cloned().chain(wrong_kinds(listener)).collect();
@@ -50,7 +55,7 @@ impl Listeners {
             None if !tls.is_served => {
                 condition("Programmed", false, "Invalid", &messages(rejection.into_iter().chain(&unresolved)))
             }
-            None if programmed.holds && is_recorded(view, parent, listener) => unless("Programmed", []),
+            None if is_served && is_recorded(view, parent, listener) => unless("Programmed", []),
             None => condition("Programmed", false, "Pending", "The Gateway doesn't serve this port yet."),
         };
         let conflicted = match conflict {
@@ -73,9 +78,9 @@ impl Listeners {
 /// A port is opened only once the Gateway's record has it, with the right protocol.
 fn is_recorded(view: &View<'_>, parent: Parent<'_>, listener: &Listener<'_>) -> bool {
     let record = view.record(&parent.gateway.owner().id());
-    record
-        .zip(listener.mode.as_ref().ok())
-        .is_some_and(|(record, mode)| mode.recorded(record, listener.spec.port).is_some())
+    record.zip(listener.mode.as_ref().ok()).is_some_and(|(record, mode)| {
+        mode.recorded(record, listener.spec.port).is_some_and(|port| port.http.is_some() || !mode.is_http())
+    })
 }
 
 fn wrong_kinds(listener: &Listener<'_>) -> Option<Fault> {
@@ -83,7 +88,7 @@ fn wrong_kinds(listener: &Listener<'_>) -> Option<Fault> {
         kind.group == GROUP && supported_kinds(listener.spec).any(|known| ResourceKind::name(known) == kind.kind)
     };
     let wrong = listener.spec.allowed_routes.kinds.iter().find(|kind| !is_supported(kind))?;
-    let problem = format!("has {}, which a {} listener can't serve; remove it", wrong.kind, listener.spec.protocol);
+    let problem = format!("has {}, which a listener for {} can't serve; remove it", wrong.kind, listener.spec.protocol);
     Some(Fault::at("InvalidRouteKinds", listener.field("allowedRoutes.kinds"), problem))
 }
 

@@ -1,7 +1,7 @@
 //! A route's status, for each of its parents that is Loadline's.
 
 use loadline_model::gateway::{ParentRef, ParentReport, Report, ResourceId, ResourceKind, RouteSpec};
-use loadline_model::{Condition, Diagnostic, Tries};
+use loadline_model::{Condition, Diagnostic, Filter, Match, PathMatch, Tries, quoted};
 
 use crate::gateway::Fault;
 use crate::gateway::attachment::Parent;
@@ -9,9 +9,9 @@ use crate::gateway::backend_tls::TlsPolicy;
 use crate::gateway::backends::Target;
 use crate::gateway::fault::{condition, messages, unless};
 use crate::gateway::listeners::Mode;
-use crate::gateway::rules::{Rule, Rules};
+use crate::gateway::rules::{Rule, Rules, Step};
 use crate::options::Site;
-use crate::world::View;
+use crate::world::{Link, View};
 
 pub(super) fn report(view: &View<'_>, id: &ResourceId, spec: &RouteSpec) -> Option<Report> {
     let parent = |(number, reference): (usize, &ParentRef)| {
@@ -25,6 +25,8 @@ pub(super) fn report(view: &View<'_>, id: &ResourceId, spec: &RouteSpec) -> Opti
     let rules = Rules::of(view, id, spec);
     report.diagnostics.extend(rules.dropped.iter().chain(&rules.unresolved).map(Fault::diagnostic));
     report.diagnostics.extend(rules.valid.iter().filter_map(too_many_retries));
+    report.diagnostics.extend(rules.valid.iter().filter_map(|rule| without_backends(id.kind, rule)));
+    report.diagnostics.extend(rules.valid.iter().flat_map(normalised_paths));
     for (number, parent) in parents {
         let reference = &spec.parent_refs[number];
         let attached = parent.attach(view, (id, spec), (number, reference));
@@ -55,6 +57,36 @@ fn too_many_retries(rule: &Rule<'_>) -> Option<Diagnostic> {
     let field = format!("spec.rules[{}].retry.attempts", rule.number);
     let message = format!("{field} is {asked}, but a request gets at most {most} retries");
     (asked > most).then(|| Diagnostic::warning("too_many_retries", &field, message))
+}
+
+fn without_backends(kind: ResourceKind, rule: &Rule<'_>) -> Option<Diagnostic> {
+    let answers = |step: &Step<'_>| matches!(step, Step::Filter(Filter::Redirect(_) | Filter::Unreadable));
+    if rule.backends.iter().any(|share| share.weight > 0) || rule.steps.iter().any(answers) {
+        return None;
+    }
+    let outcome = match kind {
+        ResourceKind::HttpRoute => " and no redirect, so its requests get 500",
+        _ => ", so its clients are refused",
+    };
+    let field = format!("spec.rules[{}]", rule.number);
+    let message = format!("{field} has no backend with a weight{outcome}; give it one in backendRefs");
+    Some(Diagnostic::warning("no_backend", &field, message))
+}
+
+/// Warns of each path that matches more than it says, since its normal form loses parameters or gains a slash.
+fn normalised_paths<'r>(rule: &'r Rule<'_>) -> impl Iterator<Item = Diagnostic> + 'r {
+    let warning = |(number, (conditions, _)): (usize, &(Match, _))| {
+        let (PathMatch::SegmentPrefix(path) | PathMatch::Exact(path)) = conditions.path.as_ref()? else { return None };
+        let upper = path.to_ascii_uppercase();
+        let mark = [";", "%3B", "%5C"].into_iter().find(|mark| upper.contains(mark))?;
+        let field = format!("spec.rules[{}].matches[{number}].path.value", rule.number);
+        let (written, normal) = (quoted(path), quoted(&loadline_http::normal_path(path)));
+        let message = format!(
+            "{field} is {written}, but matches as {normal}, since a path's normal form has no {mark}; write that"
+        );
+        Some(Diagnostic::warning("path_normalised", &field, message))
+    };
+    rule.matches.iter().enumerate().filter_map(warning)
 }
 
 /// Finds the backends whose keys or BackendTLSPolicy can't be met. Lesser faults of their keys become warnings.
@@ -112,9 +144,31 @@ pub(super) fn unjudged(view: &View<'_>, id: &ResourceId, references: &[ParentRef
             field,
             format!("{parent} is in none of the files, and is assumed to fit"),
         ),
-        false => Diagnostic::warning("parent_not_found", field, format!("{field} names {parent}, which no file has")),
+        false => {
+            let advice = namesake(view, id, &parent).unwrap_or_else(|| "add it, or correct the name".into());
+            Diagnostic::warning(
+                "parent_not_found",
+                field,
+                format!("{field} names {parent}, which no file has; {advice}"),
+            )
+        }
     };
     let mut report = Report::default();
     report.diagnostics = missing.map(diagnostic).collect();
     (!report.diagnostics.is_empty()).then_some(report)
+}
+
+/// Says how `child` can name an object that differs from its missing parent only in its kind or its namespace.
+fn namesake(view: &View<'_>, child: &ResourceId, missing: &ResourceId) -> Option<String> {
+    let others = view.linked(&Link::Parents(missing.name.name.clone())).map(|(id, _)| id);
+    let differences = |other: &ResourceId| (other.name.namespace != missing.name.namespace, other.kind != missing.kind);
+    // A ListenerSet can't be the parent of another.
+    let nearest = others.filter(|other| other.kind != child.kind).min_by_key(|other| differences(other))?;
+    let (kind, namespace) = (nearest.kind.name(), &nearest.name.namespace);
+    let fields = match differences(nearest) {
+        (true, true) => format!("kind: {kind} and namespace: {namespace}"),
+        (true, false) => format!("namespace: {namespace}"),
+        (false, _) => format!("kind: {kind}"),
+    };
+    Some(format!("if you mean {nearest}, set {fields}"))
 }

@@ -9,6 +9,7 @@ use super::rules::Rule::{Distinct, Other};
 use super::rules::{Breach, breach, first_clash, is_set};
 use super::schema::*;
 use super::values::*;
+use crate::Kind;
 
 pub(super) const CLASS: Schema = object(&[
     required("controllerName", text(253, is_domain_and_path, "a domain and a path, such as loadline.io/gateway")),
@@ -26,9 +27,9 @@ pub(super) const GATEWAY: Schema = object(&[
     experimental("defaultScope"),
 ]);
 
-pub(super) const LISTENER_SET: Schema =
-    object(&[required("parentRef", object(PARENT_FIELDS)), required("listeners", LISTENERS)]);
+pub(super) const LISTENER_SET: Schema = object(&[required("parentRef", PARENT), required("listeners", LISTENERS)]);
 
+const PARENT: Schema = object(PARENT_FIELDS).with(&[Other(|parent| parent_is_among(parent, &[Kind::Gateway]))]);
 const REFERENCE: Schema = extended(LOCAL_FIELDS, &[optional("namespace", NAMESPACE)]);
 const SECRET: Schema = object(&[
     defaulted("group", GROUP, CORE_GROUP),

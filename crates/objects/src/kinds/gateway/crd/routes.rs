@@ -12,11 +12,13 @@ use super::rules::Rule::{self, Distinct, Other, Set};
 use super::rules::{Breach, breach, distinct_sections, is_set};
 use super::schema::*;
 use super::values::*;
+use crate::Kind;
 
 const MAX_MATCHES: usize = 128;
 const HTTP_AND_GRPC: &str = "HTTPRoute and GRPCRoute";
 
-const PARENT: Schema = extended(PARENT_FIELDS, &[optional("sectionName", DNS_NAME), optional("port", PORT)]);
+const PARENT: Schema = extended(PARENT_FIELDS, &[optional("sectionName", DNS_NAME), optional("port", PORT)])
+    .with(&[Other(|parent| parent_is_among(parent, &[Kind::Gateway, Kind::ListenerSet]))]);
 const ROUTE: &[Field] = &[
     optional("parentRefs", list(&PARENT, 0, 32).with(&[Other(distinct_sections)])),
     experimental("useDefaultGateways"),

@@ -1,10 +1,13 @@
 //! The forms of names, numbers and references that the kinds share.
 
-use loadline_model::gateway::parse_duration;
+use loadline_model::gateway::{self, parse_duration};
+use loadline_model::quoted;
 use serde_json::Value;
 
+use super::super::{meant_kind, resembles_own_group};
 use super::rules::{Breach, Rule, breach, is_set};
 use super::schema::{Field, Schema, defaulted, extended, map, number, object, optional, required, text};
+use crate::Kind;
 
 pub(super) const MAX_INTEGER: i64 = i32::MAX as i64;
 pub(super) const OWN_GROUP: &str = r#""gateway.networking.k8s.io""#;
@@ -97,6 +100,20 @@ pub(super) fn is_domain_and_path(text: &str) -> bool {
 /// Whether `text` is a label's value, or its key without the domain.
 pub(super) fn is_label_text(text: &str) -> bool {
     text.len() <= 63 && is_word(text, &['-', '_', '.'])
+}
+
+/// Refuses a parent that is meant to be one of `kinds`, and is misspelt. An API server would store it, but no
+/// controller would ever report on it.
+pub(super) fn parent_is_among(parent: &Value, kinds: &[Kind]) -> Breach {
+    let (group, kind) = (parent["group"].as_str()?, parent["kind"].as_str()?);
+    let meant = meant_kind(kind).filter(|meant| kinds.contains(meant));
+    if group != gateway::GROUP {
+        let problem = format!("is {}, but must be {}; leave it out", quoted(group), gateway::GROUP);
+        return meant.filter(|_| resembles_own_group(group)).and_then(|_| breach(".group", problem));
+    }
+    let wanted: Vec<&str> = meant.as_ref().map_or(kinds, std::slice::from_ref).iter().map(|kind| kind.name()).collect();
+    let problem = format!("is {}, but must be {} in the group {group}", quoted(kind), wanted.join(" or "));
+    breach(".kind", problem).filter(|_| !wanted.contains(&kind))
 }
 
 fn service_has_port(backend: &Value) -> Breach {
