@@ -41,7 +41,7 @@ dnsPort: 53
 dnsServers: []
 # Serves TLS 1.0, 1.1 and old suites to the Services that ask for them.
 allowLegacyTLS: false
-# Whether Services may use TLS Secrets of their own namespace. That takes the right to read every Secret in the
+# Whether Services and routes may use Secrets of their own namespace. That takes the right to read every Secret in the
 # cluster. If false, they can use only those that you share from Loadline's namespace.
 readSecrets: true
 
@@ -58,6 +58,17 @@ gateway:
   # Serves Gateway API whenever its definitions are installed, and makes the GatewayClass `loadline`. That takes the
   # rights to read every ConfigMap, and to create and delete Services. Turning it off frees every Gateway's addresses.
   enabled: true
+
+ingress:
+  # Serves Ingresses, and makes the IngressClass `loadline`. That takes the right to read every ConfigMap. Turning it
+  # off frees every class's addresses.
+  enabled: true
+  # Whether that class also takes the Ingresses that name none.
+  default: false
+  # Other controllers' classes to serve as well, such as [nginx].
+  takeOver: []
+  # For the class `loadline`. Its balancer reads the same keys as a Service's.
+  annotations: {}
 
 # For a management cluster, which serves other clusters' LoadBalancer objects.
 kubelb:

@@ -828,3 +828,240 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    gateway.networking.k8s.io/policy: Inherited
+  name: routepolicies.loadline.io
+spec:
+  group: loadline.io
+  names:
+    categories:
+    - loadline
+    kind: RoutePolicy
+    plural: routepolicies
+    singular: routepolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetRefs[0].name
+      name: Target
+      type: string
+    - jsonPath: .status.ancestors[0].conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Guards and headers for HTTPRoutes and GRPCRoutes. While a policy is at fault,
+          its routes answer 503.
+        properties:
+          spec:
+            properties:
+              allow:
+                description: Addresses or CIDRs. If there are any, other clients get 403.
+                items:
+                  type: string
+                type: array
+              basicAuth:
+                description: Asks for a user's name and password.
+                properties:
+                  keyForEachUser:
+                    default: false
+                    description: The Secret instead has a key for each user, with that user's password hash.
+                    type: boolean
+                  realm:
+                    default: ""
+                    description: The text that a browser shows with its prompt.
+                    type: string
+                  secret:
+                    default: ""
+                    description: An Opaque Secret that has an htpasswd file under the key `auth`.
+                    type: string
+                type: object
+              bodyLimit:
+                description: The most bytes that a request's body may have. A larger one gets 413.
+                minimum: 0
+                type: integer
+              deny:
+                description: Addresses or CIDRs of clients that get 403, even if `allow` has them.
+                items:
+                  type: string
+                type: array
+              externalAuth:
+                description: Asks another server about each request. A 2xx lets the request pass.
+                properties:
+                  alwaysSetCookie:
+                    default: false
+                    description: Passes the answer's Set-Cookie on with error responses too.
+                    type: boolean
+                  method:
+                    description: The method to ask with. The default is GET.
+                    type: string
+                  requestHeaders:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: Further headers to ask with. Their values may have variables.
+                    type: object
+                  responseHeaders:
+                    default: []
+                    description: The headers to copy from the answer to the request.
+                    items:
+                      type: string
+                    type: array
+                  signinParameter:
+                    description: >-
+                      The query parameter of `signinUrl` that gets the original URL. The default is
+                      `rd`.
+                    type: string
+                  signinUrl:
+                    description: The URL that a client is sent to after a 401.
+                    type: string
+                  url:
+                    default: ""
+                    description: The URL to ask. It may have variables such as `$host`.
+                    type: string
+                type: object
+              rateLimit:
+                description: Limits for each client address, on each machine.
+                properties:
+                  atOnce:
+                    description: The most requests that a client may have under way.
+                    minimum: 0
+                    type: integer
+                  burstMultiplier:
+                    description: A client may send this many times its limit at once. The default is 5.
+                    minimum: 0
+                    type: integer
+                  exempt:
+                    default: []
+                    description: Addresses or CIDRs of clients that are not limited.
+                    items:
+                      type: string
+                    type: array
+                  perMinute:
+                    minimum: 0
+                    type: integer
+                  perSecond:
+                    minimum: 0
+                    type: integer
+                  status:
+                    description: The status for a request beyond a limit. The default is 429.
+                    maximum: 65535
+                    minimum: 0
+                    type: integer
+                type: object
+              requestHeaders:
+                description: Changes to each request's headers.
+                properties:
+                  remove:
+                    description: The names of the headers to remove.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                  set:
+                    description: Each of these replaces any header of its name.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        value:
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                    maxItems: 64
+                    type: array
+                type: object
+              responseHeaders:
+                description: Changes to each response's headers.
+                properties:
+                  remove:
+                    description: The names of the headers to remove.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                  set:
+                    description: Each of these replaces any header of its name.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        value:
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                    maxItems: 64
+                    type: array
+                type: object
+              satisfyAny:
+                description: >-
+                  A request passes if its address, its password or the external server admits it,
+                  and needs no more.
+                type: boolean
+              targetRefs:
+                description: The routes or Gateways that the policy is for, in its own namespace.
+                items:
+                  properties:
+                    group:
+                      description: The default is the only choice.
+                      enum:
+                      - gateway.networking.k8s.io
+                      type: string
+                    kind:
+                      enum:
+                      - HTTPRoute
+                      - GRPCRoute
+                      - Gateway
+                      type: string
+                    name:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    sectionName:
+                      description: >-
+                        The name of one of a route's rules, or of a Gateway's listeners. The default is
+                        all of them.
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+              trustedProxies:
+                description: >-
+                  Addresses or CIDRs of proxies whose X-Forwarded-For and X-Forwarded-Proto name
+                  the client.
+                items:
+                  type: string
+                type: array
+            required:
+            - targetRefs
+            type: object
+          status:
+            description: Under ancestors, whether the policy is in force on each Gateway.
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -33,3 +33,8 @@ tolerations: {{ toJson .Values.tolerations }}
 {{ .Capabilities.APIVersions.Has "gateway.networking.k8s.io/v1/GatewayClass" | ternary "chart" "leader" }}
 {{- end }}
 {{- end }}
+
+{{/* Not empty if Ingresses are served. */}}
+{{- define "loadline.servesIngresses" -}}
+{{ if and (not .Values.tenant.enabled) (dig "enabled" true (.Values.ingress | default dict)) }}true{{ end }}
+{{- end }}

@@ -105,6 +105,11 @@ spec:
             {{- else if eq (include "loadline.classCreator" .) "leader" }}
             - {name: LOADLINE_CREATE_GATEWAY_CLASS, value: {{ quote .Release.Name }}}
             {{- end }}
+            {{- if not (include "loadline.servesIngresses" .) }}
+            - {name: LOADLINE_DISABLE_INGRESS, value: "true"}
+            {{- else if (.Values.ingress | default dict).takeOver }}
+            - {name: LOADLINE_INGRESS_CLASS, value: {{ join "," .Values.ingress.takeOver | quote }}}
+            {{- end }}
             - {name: LOADLINE_BPF_FS, value: /run/bpf}
             - {name: LOADLINE_INSTANCE, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
           # Until then, the last pod answers the other probes.

@@ -39,7 +39,8 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, patch, deletecollection]}
   {{- end }}
   {{- if include "loadline.servesGateways" . }}
-  # Of a ConfigMap, only ca.crt is kept.
+  - {apiGroups: [loadline.io], resources: [routepolicies], verbs: [list, watch]}
+  - {apiGroups: [loadline.io], resources: [routepolicies/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces, configmaps], verbs: [list, watch]}
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gatewayclasses, gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes,
@@ -52,6 +53,11 @@ rules:
   # For the Service of a Gateway that sets labels or annotations in spec.infrastructure.
   - {apiGroups: [""], resources: [services], verbs: [create, delete]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, patch, delete]}
+  {{- end }}
+  {{- if include "loadline.servesIngresses" . }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses, ingressclasses], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}
   {{- end }}
   {{- if eq (include "loadline.classCreator" .) "leader" }}
   # To make the class once its kind is installed, and to delete it at an uninstall. RBAC can't limit a create by name.
@@ -66,7 +72,7 @@ rules:
     verbs: [get, patch]
   {{- end }}
   {{- if .Values.readSecrets }}
-  # Only TLS Secrets are asked for, but RBAC can't say so. Patching is for the finalizer of one in use.
+  # Only TLS and Opaque Secrets are asked for, but RBAC can't say so. Patching is for the finalizer of one in use.
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch, patch]}
   {{- end }}
 ---

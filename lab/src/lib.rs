@@ -5,6 +5,7 @@ pub mod client;
 pub mod cluster;
 pub mod gateway;
 pub mod http2;
+pub mod ingress;
 pub mod kubelb;
 pub mod load;
 pub mod manifest;

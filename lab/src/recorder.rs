@@ -41,6 +41,11 @@ impl Request {
     pub fn values(&self, header: &str) -> Vec<&str> {
         header_values(&self.head, header)
     }
+
+    /// The method, the target and the version.
+    pub fn line(&self) -> &str {
+        &self.head[0]
+    }
 }
 
 impl Recorder {

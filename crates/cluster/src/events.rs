@@ -9,7 +9,7 @@ use loadline_model::{Event, ObjectRef, shortened};
 use loadline_objects::ObjectId;
 
 use super::writer::post;
-use super::{FIELD_MANAGER, request};
+use super::{FIELD_MANAGER, RequestError, request};
 
 /// How much of an object's name starts an Event's. The longest names would leave no room for the rest.
 const MAX_PREFIX: usize = 200;
@@ -25,11 +25,26 @@ pub fn log_event(service: &ObjectRef, event: &Event) {
 
 /// An Event that can't be stored is dropped, since the log and the conditions say the same.
 pub(super) async fn publish(client: &Client, object: &ObjectId, uid: &str, machine: &str, event: Event) {
+    let _ = create(client, (object, uid), machine, event, None).await;
+}
+
+/// Events with the same `key` have the same name, so the API server answers 409 for as long as it keeps the first.
+pub(super) async fn create(
+    client: &Client,
+    (object, uid): (&ObjectId, &str),
+    machine: &str,
+    event: Event,
+    key: Option<u64>,
+) -> Result<(), RequestError> {
     let now = Some(Time(Timestamp::now()));
     let namespace = Some(object.namespace.clone()).filter(|namespace| !namespace.is_empty());
     let prefix = object.name.get(..MAX_PREFIX).unwrap_or(&object.name).trim_end_matches(['-', '.']);
     let event = core::Event {
-        metadata: ObjectMeta { generate_name: Some(format!("{prefix}.e")), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            name: key.map(|key| format!("{prefix}.{key:016x}")),
+            generate_name: key.is_none().then(|| format!("{prefix}.e")),
+            ..ObjectMeta::default()
+        },
         involved_object: core::ObjectReference {
             api_version: Some(object.kind.api_version().into()),
             kind: Some(object.kind.name().into()),
@@ -47,6 +62,6 @@ pub(super) async fn publish(client: &Client, object: &ObjectId, uid: &str, machi
         last_timestamp: now,
         ..core::Event::default()
     };
-    let _ = request(Api::namespaced(client.clone(), namespace.as_deref().unwrap_or("default")).create(&post(), &event))
-        .await;
+    let api = Api::namespaced(client.clone(), namespace.as_deref().unwrap_or("default"));
+    request(api.create(&post(), &event)).await.map(drop)
 }

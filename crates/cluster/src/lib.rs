@@ -8,6 +8,7 @@ mod events;
 mod gates;
 mod gateway;
 mod generate;
+mod ingress;
 mod installation;
 mod jobs;
 mod leader;
@@ -75,6 +76,8 @@ enum Message {
     GatewaysListed(gateway::Lists),
     /// The account may not read all that Gateway API needs.
     GatewaysRefused(String),
+    /// The account may not read this kind, which Ingresses need.
+    IngressesRefused(Kind, String),
     TaskEnded(gateway::Task, gateway::Outcome),
 }
 
@@ -101,8 +104,9 @@ pub struct Cluster {
     pacing: Pacing,
     gates: gates::Gates,
     gateways: gateway::GatewayApi,
+    ingresses: ingress::Ingresses,
     reports: gateway::Reports,
-    /// The kinds that are watched whether or not the cluster has Gateway API.
+    /// The kinds that nothing is decided without.
     watched: Vec<Kind>,
     /// When the API server last answered, and the version that the leader's Lease had then.
     heard: (Instant, u128),
@@ -145,6 +149,7 @@ impl Cluster {
             pacing: Pacing::default(),
             gates: gates::Gates::new(client),
             gateways: Default::default(),
+            ingresses: Default::default(),
             reports: Default::default(),
             watched: Vec::new(),
             heard: (Instant::now(), 0),
@@ -158,7 +163,10 @@ impl Cluster {
             leading: false,
             retired: false,
         };
-        let is_always_needed = |kind: &&Kind| !kind.watch().is_for_kubelb && !kind.watch().is_for_gateways;
+        let is_always_needed = |kind: &&Kind| {
+            let watch = kind.watch();
+            !watch.is_for_kubelb && !watch.is_for_gateways && !watch.is_for_ingresses
+        };
         Kind::ALL.iter().filter(is_always_needed).for_each(|kind| cluster.watch(*kind));
         cluster
     }
@@ -169,6 +177,11 @@ impl Cluster {
     }
 
     fn watch(&mut self, kind: Kind) {
+        self.watched.push(kind);
+        self.start_watcher(kind);
+    }
+
+    fn start_watcher(&mut self, kind: Kind) {
         let watch = kind.watch();
         let is_in_own_namespace =
             watch.scope == WatchScope::OwnNamespace || (watch.scope == WatchScope::Secrets && self.own_secrets_only);
@@ -180,17 +193,19 @@ impl Cluster {
             read: Seen::decoded,
             restores: Some(self.restores.subscribe()),
         };
-        self.watched.push(kind);
         self.tasks.spawn(watcher.run());
     }
 
     /// Whether every kind has been listed. Until then the inputs are incomplete, and nothing may be decided from them.
     pub fn is_synced(&self) -> bool {
-        self.watched.iter().all(|kind| self.mirror.is_listed(*kind)) && self.gateways.is_synced()
+        let is_listed = |kind| self.mirror.is_listed(kind);
+        self.watched.iter().copied().all(is_listed)
+            && self.gateways.is_synced()
+            && self.ingresses.is_synced(is_listed, self.gateways.has_records())
     }
 
     pub fn is_failing(&self) -> bool {
-        !self.failing.is_empty() || self.gateways.is_failing()
+        !self.failing.is_empty() || self.gateways.is_failing() || self.ingresses.is_failing(self.gateways.has_records())
     }
 
     pub fn is_leading(&self) -> bool {
@@ -222,6 +237,7 @@ impl Cluster {
             .iter()
             .map(|(kind, (why, _))| format!("cannot watch {kind} objects: {why}"))
             .chain(self.gateways.problem())
+            .chain(self.ingresses.problem(self.gateways.has_records()))
             .chain(self.mirror.faults())
             .chain(self.reports.problems())
             .collect()
@@ -267,6 +283,7 @@ impl Cluster {
         match message {
             Message::Listed(kind, version, objects) => {
                 self.recover(kind);
+                self.note_list_for_ingresses(kind);
                 // A kind without its definition is listed as empty every few seconds.
                 if version > 0 {
                     self.reports.review_all();
@@ -275,6 +292,7 @@ impl Cluster {
             }
             Message::GatewaysListed(lists) => return self.gateways_listed(lists),
             Message::GatewaysRefused(why) => return self.gateways_refused(why),
+            Message::IngressesRefused(kind, why) => self.ingresses_refused(kind, why),
             Message::TaskEnded(task, outcome) => self.reports.ended(task, outcome),
             Message::Changed(seen) => effect = self.mirror.changed(seen),
             Message::Deleted(seen) => effect = self.mirror.deleted(&seen),
@@ -313,6 +331,7 @@ impl Cluster {
     }
 
     fn recover(&mut self, kind: Kind) {
+        self.ingresses.recover(kind);
         if self.failing.remove(&kind).is_some() && self.failing.is_empty() {
             tracing::info!("the API server answers again");
         }
@@ -324,7 +343,10 @@ impl Cluster {
                 for input in &inputs {
                     match input.change() {
                         Some(Change::Service(name, service)) => self.pacing.edited(name, service.as_deref()),
-                        Some(Change::Record(id, record)) => self.gateways.note_record(id, record.is_some()),
+                        Some(Change::Record(id, record)) => {
+                            self.gateways.note_record(id, record.is_some());
+                            self.ingresses.note_record(id, record.as_deref());
+                        }
                         _ => {}
                     }
                 }

@@ -23,8 +23,8 @@ pub(super) const HEALTHY_WATCH: Duration = Duration::from_secs(10);
 /// A server refuses an expired version at once, but in the body of its answer.
 const REFUSED_WITHIN: Duration = Duration::from_millis(500);
 const PAGE: u32 = 500;
-/// A ConfigMap may hold a megabyte, and a whole page is in memory at once.
-const CONFIG_MAP_PAGE: u32 = 50;
+/// A ConfigMap or an Opaque Secret may hold a megabyte, and a whole page is in memory at once.
+const SMALL_PAGE: u32 = 50;
 const DEFINITION_POLL: Duration = Duration::from_secs(5);
 
 pub(super) struct Watcher {
@@ -69,6 +69,9 @@ impl Watcher {
                 Ok(()) => {}
                 Err(error) if may_end && error.code() == Some(404) => return,
                 Err(error) if may_end && error.is_forbidden() => return self.report(&error).await,
+                Err(error) if error.is_forbidden() && self.kind.watch().is_for_ingresses => {
+                    self.send(Message::IngressesRefused(self.kind, error.to_string())).await;
+                }
                 Err(error) if error.code() == Some(404) && self.is_optional() => {
                     version = None;
                     self.send(Message::Listed(self.kind, 0, Vec::new())).await;
@@ -114,8 +117,8 @@ impl Watcher {
 
     /// Returns the list's version, and its objects.
     pub async fn list(&self) -> Result<(String, Vec<Seen>), RequestError> {
-        let mut params =
-            self.selection.clone().limit(if self.kind == Kind::ConfigMap { CONFIG_MAP_PAGE } else { PAGE });
+        let may_be_large = matches!(self.kind, Kind::ConfigMap | Kind::OpaqueSecret);
+        let mut params = self.selection.clone().limit(if may_be_large { SMALL_PAGE } else { PAGE });
         let mut objects: Vec<Seen> = Vec::new();
         loop {
             let page = request(self.api.list(&params)).await?;

@@ -112,6 +112,7 @@ fn consequences(conversion: &Conversion, intent: Option<&Intent>) -> Vec<Diagnos
 /// The parts of an intent that shape its plan. Which key gave each value is left out.
 fn essence(intent: &Intent) -> Value {
     let filters: Vec<_> = intent.all_listeners().map(|listener| intent.filters(listener.port)).collect();
+    let guards: Vec<_> = intent.all_listeners().map(|listener| intent.guards(listener.port)).collect();
     let conditions: Vec<_> = intent.listeners.iter().map(|listener| intent.rule_conditions(listener.port)).collect();
     let mut intent = intent.clone();
     (intent.dialect, intent.remembered, intent.access.skips_unknown_groups) = Default::default();
@@ -130,6 +131,7 @@ fn essence(intent: &Intent) -> Value {
     let mut value = serde_json::json!(intent);
     forget_keys(&mut value);
     value["filters"] = serde_json::json!(filters);
+    value["guards"] = serde_json::json!(guards);
     value["ruleConditions"] = serde_json::json!(conditions);
     // A shared balancer's listeners and groups have their own settings.
     for (listener, json) in intent.listeners.iter().zip(value["listeners"].as_array_mut().into_iter().flatten()) {

@@ -1,8 +1,7 @@
 //! The native keys that count on a Gateway, and those that count on a Service that a route sends traffic to.
 
-use loadline_model::gateway::ResourceKind;
 use loadline_model::{
-    Diagnostic, Listener, NATIVE_CLASS, ObjectRef, RANGES_KEY, SPLITS_FROM_KEY, Service, ServicePort,
+    Diagnostic, Listener, NATIVE_CLASS, ObjectRef, RANGES_KEY, ResourceKind, SPLITS_FROM_KEY, Service, ServicePort,
 };
 
 use crate::dialect::split_port;
@@ -80,7 +79,7 @@ fn speak_http(service: &mut Service, port: &ServicePort) {
 }
 
 /// The setting of a native key. Any other annotation is left to the dialects, which report a misspelt key.
-fn setting(key: &str) -> Option<Setting> {
+pub(crate) fn setting(key: &str) -> Option<Setting> {
     Some(NATIVE.row(split_port(NATIVE.strip_prefix(key)?).1)?.setting)
 }
 

@@ -2,6 +2,7 @@
 
 use loadline_model::{Diagnostic, Intent, Listener, RANGES_KEY, Scope};
 
+use crate::build::request_guards;
 use crate::dialect::split_port;
 use crate::explain::nearest_name;
 use crate::setting::Setting;
@@ -17,6 +18,8 @@ pub(crate) enum Guard {
     Privacy,
     ClientCertificates,
     MemberCertificates,
+    /// A guard of HTTP requests, perhaps for one port.
+    Requests(Setting, Option<u16>),
 }
 
 impl Guard {
@@ -27,6 +30,7 @@ impl Guard {
             Setting::Scope | Setting::Own("internal" | "vpc-only") => Self::Privacy,
             Setting::ClientCa | Setting::Own("nlb mutual" | "nlb ca") => Self::ClientCertificates,
             Setting::MemberCa => Self::MemberCertificates,
+            _ if request_guards::is_guard(setting) => Self::Requests(setting, None),
             _ => return None,
         })
     }
@@ -44,7 +48,12 @@ impl Guard {
             Self::Privacy => intent.placement.scope == Scope::Private,
             Self::ClientCertificates => listeners.any(|listener| listener.tls.client_ca.is_some()),
             Self::MemberCertificates => listeners.any(verifies_members),
+            Self::Requests(setting, port) => request_guards::has_guard(intent, setting, port),
         }
+    }
+
+    fn on_port(self, port: Option<u16>) -> Self {
+        if let Self::Requests(setting, _) = self { Self::Requests(setting, port) } else { self }
     }
 
     fn absence(self, noun: &str) -> String {
@@ -53,6 +62,7 @@ impl Guard {
             Self::Privacy => format!("nothing makes the {noun} private"),
             Self::ClientCertificates => format!("the {noun} is open to everyone, with or without a certificate"),
             Self::MemberCertificates => "members' certificates are not verified".into(),
+            Self::Requests(..) => "requests pass without that guard".into(),
         }
     }
 }
@@ -66,7 +76,7 @@ fn meant_by(key: &str, settings: &Settings<'_>) -> Option<(Guard, String)> {
         return Some((Guard::Clients, RANGES_KEY.into()));
     }
     for dialect in DIALECTS.iter().flat_map(|dialect| dialect.variants()) {
-        let name = settings.options.strip_prefix(dialect, key).map(|name| split_port(name).1);
+        let (port, name) = settings.options.strip_prefix(dialect, key).map(split_port).unzip();
         let nearest = name.map(|name| (name, nearest_name(dialect, name)));
         for (row, guard) in dialect.all_rows().filter_map(|row| Some((row, Guard::of(row.setting)?))) {
             let is_meant = match nearest {
@@ -78,7 +88,7 @@ fn meant_by(key: &str, settings: &Settings<'_>) -> Option<(Guard, String)> {
                 None => is_near(&dialect.key(row)) || (row.name.contains('-') && lower == row.name),
             };
             if is_meant {
-                return Some((guard, dialect.key(row)));
+                return Some((guard.on_port(port.flatten()), dialect.key(row)));
             }
         }
     }

@@ -13,6 +13,7 @@ mod grammar;
 mod guards;
 mod history;
 mod keys;
+pub mod nginx;
 mod options;
 mod propagation;
 mod row;

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use loadline_model::{Diagnostic, Intent, Owner, Service, Stated, VaultEntry};
 
+use crate::build::request_guards;
 use crate::dialect::Dialect;
 use crate::grammar::{FromValue, Value};
 use crate::history::History;
@@ -87,7 +88,7 @@ impl<'a> Settings<'a> {
             dialect,
             options,
             is_for_a_service: matches!(owner, Owner::Service(_)),
-            is_for_a_gateway: matches!(owner, Owner::Gateway(_)),
+            is_for_a_gateway: matches!(owner, Owner::Gateway(_) | Owner::IngressClass(_)),
             noun: owner.noun(),
             inline: Vec::new(),
             remembered,
@@ -247,12 +248,15 @@ impl<'a> Settings<'a> {
         self.stated(setting, None).map(|stated| stated.value).or_else(|| T::from_value(dialect.default(setting)?))
     }
 
-    /// Drops the keys of settings that can't apply, each with a warning unless it only states its default.
+    /// Drops the keys of settings that can't apply, each with a warning unless it only states its default. A key that
+    /// guards requests gets an error.
     pub fn drop_moot(&mut self, is_moot: impl Fn(Setting) -> bool, why: &str) {
-        for Entry { key, is_default, .. } in
+        for Entry { key, setting, is_default, .. } in
             self.entries.extract_if(.., |entry| is_moot(entry.setting)).collect::<Vec<_>>()
         {
-            if !is_default && key.contains('/') {
+            if request_guards::is_guard(setting) {
+                self.report(Diagnostic::error("guard_not_served", &key, format!("{key} can guard nothing: {why}")));
+            } else if !is_default && key.contains('/') {
                 self.report(Diagnostic::warning("unused_key", &key, format!("{key} has no effect: {why}")));
             }
         }

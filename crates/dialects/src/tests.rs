@@ -54,11 +54,11 @@ fn every_default_of_a_dialect_parses() {
 #[test]
 fn every_native_key_rejects_a_bad_value_by_name() {
     let bad = format!("a b\n{}", "x".repeat(2000));
-    for Explanation { key, .. } in explanations().filter(|explanation| explanation.dialect == "native") {
+    for Explanation { key, row, .. } in explanations().filter(|explanation| explanation.dialect == "native") {
         let message = the_diagnostic(
             &tcp(&[(&key, &bad)]),
             Severity::Error,
-            if key.ends_with("ranges") { "invalid_cidr" } else { "invalid_annotation_value" },
+            if matches!(row.grammar, grammar::Grammar::Networks) { "invalid_cidr" } else { "invalid_annotation_value" },
         );
         assert!(message.starts_with(&key) && message.len() < 300 && !message.contains('\n'), "{message}");
     }
@@ -221,4 +221,34 @@ fn a_rules_conditions_are_stored_and_outlast_a_conversion() {
     let converted = convert(&ObjectRef::new("test", "web"), &service, &Options::default()).unwrap().apply(&service);
     let conditions = read(&converted).intent.unwrap().rule_conditions(80).unwrap();
     assert_eq!(conditions.get(&0), loadline_model::RuleConditions::new(Some("a.test".into()), true).as_ref());
+}
+
+#[test]
+fn a_guard_on_a_port_that_is_not_http_is_an_error() {
+    let http = ("port-80-protocol", "http");
+    let message = the_diagnostic(&tcp(&[http, ("auth-secret", "users")]), Severity::Error, "guard_not_served");
+    assert!(message.contains("port 443"), "{message}");
+    let intent = read(&tcp(&[http, ("port-80-auth-secret", "users")])).intent.unwrap();
+    assert_eq!(Vec::from_iter(intent.guarded_ports()), [80]);
+    let guest = [("protocol", "http"), ("shared-balancer", "edge"), ("server-group", "web"), ("body-limit", "1")];
+    assert!(read(&tcp(&guest)).diagnostics.iter().any(|found| found.is_error() && found.code == "guard_not_served"));
+}
+
+#[test]
+fn an_edit_that_misspells_one_ports_guard_is_rejected() {
+    let with = |key| tcp(&[("protocol", "http"), ("port-80-auth-secret", "users"), (key, "users")]);
+    let before = read(&with("port-443-auth-secret")).intent.unwrap();
+    let name = ObjectRef::new("test", "web");
+    let after = super::read(&name, &with("port-443-auth-secert"), Some(&before), &Options::default());
+    assert_eq!((after.intent, after.diagnostics[0].code.as_str()), (None, "guard_not_read"));
+}
+
+#[test]
+fn guards_are_stored_and_outlast_a_conversion() {
+    let aws = ("service.beta.kubernetes.io/aws-load-balancer-internal", "true");
+    let service = tcp(&[aws, ("protocol", "http"), ("port-80-body-limit", "2K"), ("requests-per-minute", "9")]);
+    let converted = convert(&ObjectRef::new("test", "web"), &service, &Options::default()).unwrap().apply(&service);
+    let [before, after] = [service, converted].map(|service| read(&service).intent.unwrap());
+    assert_eq!([80, 443].map(|port| after.guards(port).unwrap().body_limit), [Some(2048), None]);
+    assert_eq!([80, 443].map(|port| before.guards(port)), [80, 443].map(|port| after.guards(port)));
 }

@@ -25,7 +25,7 @@ impl Copies {
 
     /// `None` removes the copy.
     pub fn put(&self, id: &ObjectId, good: Option<&LastGood>) {
-        let is_later_kind = id.kind == Kind::ConfigMap || id.kind.resource().is_some();
+        let is_later_kind = matches!(id.kind, Kind::ConfigMap | Kind::OpaqueSecret) || id.kind.resource().is_some();
         self.0[usize::from(is_later_kind)].put(&id.to_string(), good);
     }
 

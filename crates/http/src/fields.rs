@@ -7,6 +7,12 @@ pub const MAX_FIELDS: usize = 100;
 /// Room for the fields that Loadline usually adds, so that adding them allocates nothing.
 const SPARE: usize = 3;
 
+/// Whether a server that turns headers into variables, as CGI does, reads `name` as `other`.
+pub(crate) fn is_read_as(name: &str, other: &str) -> bool {
+    let plain = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    name.len() == other.len() && name.bytes().map(plain).eq(other.bytes().map(plain))
+}
+
 /// Header fields in their order. Each borrows the parser's bytes until it is edited. Names are compared without case.
 #[derive(Clone, Debug, Default)]
 pub struct Fields<'a>(Vec<(Cow<'a, str>, Cow<'a, [u8]>)>);
@@ -69,6 +75,23 @@ impl<'a> Fields<'a> {
 
     pub fn remove(&mut self, name: &str) {
         self.0.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
+    }
+
+    pub(crate) fn retain(&mut self, mut keeps: impl FnMut(&str) -> bool) {
+        self.0.retain(|(name, _)| keeps(name));
+    }
+
+    /// The value of the first cookie of this name. As in nginx, the name may be in any case, and may follow a comma.
+    pub(crate) fn cookie(&self, name: &str) -> Option<&[u8]> {
+        self.all("cookie").find_map(|line| {
+            let separators = line.iter().enumerate().filter(|(_, byte)| matches!(byte, b';' | b','));
+            [0].into_iter().chain(separators.map(|(at, _)| at + 1)).find_map(|start| {
+                let (other, rest) = line[start..].trim_ascii_start().split_at_checked(name.len())?;
+                let value = rest.trim_ascii_start().strip_prefix(b"=");
+                let value = value.filter(|_| other.eq_ignore_ascii_case(name.as_bytes()))?;
+                value.trim_ascii_start().split(|byte| *byte == b';').next()
+            })
+        })
     }
 
     /// Makes one field of all that have this name.

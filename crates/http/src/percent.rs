@@ -65,10 +65,41 @@ pub(crate) fn decode(text: &str) -> Cow<'_, [u8]> {
 
 /// Appends a byte as a segment of a normal path spells it.
 pub(crate) fn push(text: &mut String, byte: u8) {
+    push_bytes(text, &[byte], is_plain);
+}
+
+/// Appends bytes, and escapes all but those of ASCII that `stays` accepts.
+pub(crate) fn push_bytes(text: &mut String, bytes: &[u8], stays: impl Fn(u8) -> bool) {
     const DIGITS: &[u8; 16] = b"0123456789ABCDEF";
-    if is_plain(byte) {
-        text.push(byte.into());
-    } else {
-        text.extend([b'%', DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]].map(char::from));
+    for &byte in bytes {
+        if byte.is_ascii() && stays(byte) {
+            text.push(byte.into());
+        } else {
+            text.extend([b'%', DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]].map(char::from));
+        }
     }
+}
+
+/// Appends text, and escapes its control characters, the characters in `also`, and bytes that are no UTF-8.
+pub(crate) fn push_text(text: &mut String, bytes: &[u8], also: &[char]) {
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control() || also.contains(&character) {
+                push_bytes(text, character.encode_utf8(&mut [0; 4]).as_bytes(), |_| false);
+            } else {
+                text.push(character);
+            }
+        }
+        push_bytes(text, chunk.invalid(), |_| false);
+    }
+}
+
+/// Whether nginx leaves a byte unescaped in a path.
+pub(crate) fn stays_in_path(byte: u8) -> bool {
+    is_plain(byte) || b"/;[]".contains(&byte)
+}
+
+/// Whether nginx leaves a byte of a path unescaped when it moves that to the query.
+pub(crate) fn stays_in_query(byte: u8) -> bool {
+    stays_in_path(byte) && !b"&+;".contains(&byte)
 }

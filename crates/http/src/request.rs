@@ -1,7 +1,9 @@
 //! A request's head, and the checks that every request must pass.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
+use crate::received::Received;
 use crate::{Fields, MAX_FIELDS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,8 +36,10 @@ pub struct RequestHead<'a> {
     pub fields: Fields<'a>,
     /// The parser has seen a `Content-Length` beside a `Transfer-Encoding`, and may have dropped the first.
     pub has_two_lengths: bool,
-    /// The path as it was before the first rewrite, since a later filter also replaces the prefix that has matched.
-    path_before_rewrite: Option<Box<str>>,
+    /// What the client has sent. Only the filters that change something that a later filter reads make this copy.
+    pub(crate) received: Option<Box<Received<'a>>>,
+    /// The ID of a request that came with none. It is drawn when it is first asked for.
+    pub(crate) drawn_id: OnceLock<Box<u128>>,
 }
 
 /// Why a request is refused before it is routed.
@@ -86,8 +90,8 @@ pub struct ConnectionOptions {
 
 impl<'a> RequestHead<'a> {
     pub fn new(method: &'a str, target: impl Into<Cow<'a, str>>, version: Version, fields: Fields<'a>) -> Self {
-        let target = target.into();
-        Self { method, target, version, authority: None, fields, has_two_lengths: false, path_before_rewrite: None }
+        let (target, drawn_id) = (target.into(), OnceLock::new());
+        Self { method, target, version, authority: None, fields, has_two_lengths: false, received: None, drawn_id }
     }
 
     /// The target without its query.
@@ -100,22 +104,9 @@ impl<'a> RequestHead<'a> {
         &self.target[self.path().len()..]
     }
 
-    /// The path that the route has matched, whatever rewrites have made of it since.
-    pub(crate) fn matched_path(&self) -> &str {
-        self.path_before_rewrite.as_deref().unwrap_or_else(|| self.path())
-    }
-
     /// Replaces the path, and keeps the query.
     pub(crate) fn set_path(&mut self, path: String) {
         self.target = (path + self.query()).into();
-    }
-
-    /// Like [`set_path`](Self::set_path), but [`matched_path`](Self::matched_path) stays as it is.
-    pub(crate) fn rewrite_path(&mut self, path: String) {
-        if self.path_before_rewrite.is_none() {
-            self.path_before_rewrite = Some(self.path().into());
-        }
-        self.set_path(path);
     }
 
     /// The Host field, which may have a port. Call [`check`](Self::check) first.

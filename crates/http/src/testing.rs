@@ -1,16 +1,21 @@
 //! What the tests of matching and of filters share.
 
 use std::sync::LazyLock;
+use std::time::UNIX_EPOCH;
 
-use loadline_model::{Filter, HostMatch};
+use loadline_model::{Allow, Filter, HostMatch, Semantics, Template, TrustedProxies};
 use serde_json::{Value, json};
 
 use crate::{
-    ClientInfo, Context, Fields, RequestHead, ResponseHead, RouteIndex, Step, Version, on_request, on_response,
+    ClientInfo, Context, Fields, RequestHead, ResponseHead, RouteIndex, Step, Version, on_request, on_response_to,
 };
 
 /// Each host is its names, and the matches of each of its routes. `**.` in a name stands for one or more labels.
 pub fn index(hosts: &[(&[&str], Vec<Value>)]) -> RouteIndex {
+    index_with(Semantics::Native, hosts)
+}
+
+pub fn index_with(semantics: Semantics, hosts: &[(&[&str], Vec<Value>)]) -> RouteIndex {
     let owner = json!({"shared": "edge"});
     let route = |matches| json!({"owner": owner, "matches": matches, "filters": [], "backends": [], "isLogged": false});
     let name = |name: &&str| match name.strip_prefix("**.") {
@@ -21,7 +26,7 @@ pub fn index(hosts: &[(&[&str], Vec<Value>)]) -> RouteIndex {
         let (names, routes) = (Vec::from_iter(names.iter().map(name)), Vec::from_iter(routes.iter().map(route)));
         json!({"owner": owner, "names": names, "routes": routes})
     });
-    RouteIndex::new(serde_json::from_value(json!({"hosts": Vec::from_iter(hosts)})).unwrap())
+    RouteIndex::new(serde_json::from_value(json!({"hosts": Vec::from_iter(hosts), "semantics": semantics})).unwrap())
 }
 
 pub fn under(prefix: &str) -> Value {
@@ -30,6 +35,19 @@ pub fn under(prefix: &str) -> Value {
 
 pub fn filter(json: Value) -> Filter {
     serde_json::from_value(json).unwrap()
+}
+
+pub fn template(text: &str) -> Template {
+    Template::parse(text, &[]).unwrap()
+}
+
+pub fn trusting(proxies: &str) -> Filter {
+    let proxies = Allow::only(proxies.split(' ').map(|network| network.parse().unwrap()));
+    Filter::TrustedProxies(TrustedProxies::new(proxies).into())
+}
+
+pub fn tls_client() -> ClientInfo {
+    ClientInfo::new("192.0.2.1", ([192, 0, 2, 2], 443).into(), true)
 }
 
 fn fields<'a>(pairs: &[(&'a str, &'a str)]) -> Fields<'a> {
@@ -58,7 +76,26 @@ impl<'a> Exchange<'a> {
     pub fn get(target: &'a str, pairs: &[(&'a str, &'a str)]) -> Self {
         static CLIENT: LazyLock<ClientInfo> =
             LazyLock::new(|| ClientInfo::new("192.0.2.1", ([192, 0, 2, 2], 80).into(), false));
-        Self { head: head("GET", target, pairs), context: Context::new(&CLIENT) }
+        Self::of(&CLIENT, target, pairs)
+    }
+
+    pub fn of(client: &'a ClientInfo, target: &'a str, pairs: &[(&'a str, &'a str)]) -> Self {
+        Self { head: head("GET", target, pairs), context: Context::new(client) }
+    }
+
+    /// The status and the Location of a filter's answer. `None` if the request goes on.
+    pub fn redirect(&mut self, filters: &[Filter]) -> Option<String> {
+        match self.request(filters) {
+            Step::Continue => None,
+            Step::Respond(local) => {
+                Some(format!("{} {}", local.status, String::from_utf8_lossy(local.fields.first("location").unwrap())))
+            }
+            Step::Fail => panic!("a filter has failed"),
+        }
+    }
+
+    pub fn expand(&self, text: &str) -> String {
+        self.context.expand(&template(text), &self.head)
     }
 
     pub fn request(&mut self, filters: &[Filter]) -> Step {
@@ -67,13 +104,20 @@ impl<'a> Exchange<'a> {
     }
 
     /// The status and the lines that the client gets, if the member would answer 200 with the fields `of_member`.
+    /// That member's mark is 10, and the year is 1970.
     pub fn response(&mut self, filters: &[Filter], of_member: &[(&str, &str)]) -> (u16, Vec<String>) {
         let mut head = match self.request(filters) {
-            Step::Continue => ResponseHead::new(200, "", fields(of_member)),
+            Step::Continue => {
+                self.context.answering_member = Some(10);
+                ResponseHead::new(200, "", fields(of_member))
+            }
             Step::Respond(local) => ResponseHead::new(local.status, "", local.fields),
             Step::Fail => ResponseHead::new(500, "", Fields::default()),
         };
-        filters.iter().rev().for_each(|filter| on_response(filter, &mut head, &self.context));
+        filters
+            .iter()
+            .rev()
+            .for_each(|filter| on_response_to(&self.head, filter, &mut head, &self.context, || UNIX_EPOCH));
         (head.status, lines(&head.fields))
     }
 }

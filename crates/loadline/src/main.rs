@@ -6,6 +6,7 @@ mod admin;
 mod cli;
 mod commands;
 mod dns;
+mod guard_words;
 mod log;
 mod output;
 mod route_words;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use loadline_model::{
-    AltName, Filter, HeaderEdits, HeaderModifier, ListenerPlan, MemberTls, MemberTlsDetails, PathChange, Redirect,
-    Rewrite, RouteTable, Tries,
+    AltName, Filter, HeaderEdits, HeaderModifier, ListenerPlan, MemberTls, MemberTlsDetails, ObjectRef, Owner,
+    PathChange, Redirect, Rewrite, RouteTable, Tries,
 };
 
 /// Whether the listener's clients must start with a TLS handshake.
@@ -20,6 +20,12 @@ pub fn mode(plan: &ListenerPlan, table: &RouteTable) -> String {
         (false, true) => "tls".into(),
         (false, false) => plan.socket.protocol.to_string().to_lowercase(),
     }
+}
+
+/// The IngressClass that a user may mean by `name`. Commands put a name that has no namespace into `default`.
+pub fn class_named(name: &ObjectRef) -> Option<Owner> {
+    let class = Owner::IngressClass(name.name.clone());
+    ["default", class.shown_namespace()].contains(&name.namespace.as_str()).then_some(class)
 }
 
 /// A weight as a percentage of `total`, to one decimal place.
@@ -79,11 +85,12 @@ pub fn member_tls(tls: &MemberTls, details: Option<&MemberTlsDetails>) -> String
 
 fn describe(filter: &Filter, plan: &ListenerPlan) -> Option<String> {
     Some(match filter {
-        Filter::NormalPath | Filter::Forwarded(_) => return None,
+        Filter::NormalPath | Filter::Forwarded(_) | Filter::Identity(_) => return None,
         Filter::RedirectToHttps(port) => format!("redirect to HTTPS on {port}"),
         Filter::Sticky(_) => "sticky cookie".into(),
         Filter::RequestHeaders(edits) => format!("request headers: {}", edited(edits)),
         Filter::ResponseHeaders(edits) => format!("response headers: {}", edited(edits)),
+        Filter::HttpsResponseHeaders(edits) => format!("response headers over HTTPS: {}", edited(edits)),
         Filter::ModifyRequestHeaders(modifier) => format!("request headers: {}", modified(modifier)),
         Filter::ModifyResponseHeaders(modifier) => format!("response headers: {}", modified(modifier)),
         Filter::Redirect(redirect) => redirected(redirect),
@@ -94,7 +101,7 @@ fn describe(filter: &Filter, plan: &ListenerPlan) -> Option<String> {
             let share = percent(mirror.numerator, mirror.denominator.into());
             format!("mirror {share}% to {}", plan.groups.get(mirror.group)?.service)
         }
-        _ => "a filter that can't be applied".into(),
+        _ => crate::guard_words::describe(filter, plan).unwrap_or_else(|| "a filter that can't be applied".into()),
     })
 }
 

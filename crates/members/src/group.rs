@@ -15,7 +15,7 @@ use crate::scheduler::{Rotation, Winners, by_load};
 use crate::transport::Connector;
 
 /// A connection or a UDP flow, as the client sees it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flow {
     pub client: SocketAddr,
     pub listener: SocketAddr,
@@ -166,6 +166,15 @@ impl Group {
 
     /// The member for a new flow, leaving out those already `tried` for it.
     pub fn pick(&self, flow: Flow, tried: &[SocketAddr], now: Moment) -> Option<InUse> {
+        self.pick_best(None, flow, tried, now)
+    }
+
+    /// Like [`pick`](Self::pick), but by a consistent hash of `key`, whatever the scheduler is.
+    pub fn pick_by_hash(&self, key: u64, flow: Flow, tried: &[SocketAddr], now: Moment) -> Option<InUse> {
+        self.pick_best(Some(mix(key)), flow, tried, now)
+    }
+
+    fn pick_best(&self, key: Option<u64>, flow: Flow, tried: &[SocketAddr], now: Moment) -> Option<InUse> {
         let rank = |slot: &Slot| {
             let health = slot.member.health();
             let is_admitted = slot.admits.as_ref().is_none_or(|allow| allow.admits(flow.client.ip()));
@@ -177,7 +186,13 @@ impl Group {
                 },
             )
         };
-        let from = |wanted: Rank| self.choose(flow, now, |slot| rank(slot) == Some(wanted));
+        let from = |wanted: Rank| {
+            let usable = |slot: &Slot| rank(slot) == Some(wanted);
+            match key {
+                Some(key) => self.winners.pick(&self.slots, key, usable),
+                None => self.choose(flow, now, usable),
+            }
+        };
         let slot = from(Rank { shunned: false, unprobed: false, standing: self.best_tier })
             .or_else(|| from(self.slots.iter().filter_map(rank).min()?))?;
         Some(InUse::new(&slot.member))

@@ -89,7 +89,7 @@ fn id_of(transport: &Transport, details: Option<&MemberTlsDetails>) -> u64 {
     transport.hash(&mut hasher);
     if let Some(details) = details {
         let chain = details.client_certificate.as_ref().map(|certificate| &certificate.chain);
-        (&details.alt_names, details.trusts_system, chain).hash(&mut hasher);
+        (&details.alt_names, details.trusts_system, details.omits_sni, chain).hash(&mut hasher);
     }
     hasher.finish()
 }
@@ -182,11 +182,12 @@ mod tests {
     #[test]
     fn connectors_with_other_details_share_no_connection_and_no_probe() {
         let transport = Transport { http2: false, tls: Some(MemberTls { ca: None, name: Some("a.test".into()) }) };
-        let mut details = [(); 5].map(|()| MemberTlsDetails::default());
+        let mut details = [(); 6].map(|()| MemberTlsDetails::default());
         details[0].alt_names.push(AltName::Dns("a.test".into()));
         details[1].alt_names.push(AltName::Uri("a.test".into()));
         details[2].trusts_system = true;
-        for details in &mut details[3..] {
+        details[3].omits_sni = true;
+        for details in &mut details[4..] {
             let (chain, key) = loadline_tls::self_signed("client").unwrap();
             details.client_certificate = Some(Arc::new(loadline_tls::read_certificate(&chain, &key).unwrap()));
         }

@@ -7,7 +7,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Forwarded, Intent, StickyCookie};
+use crate::{
+    AccessRule, AffinityCookie, ClientCertificateRule, ErrorPages, FixedCors, Forwarded, Identity, Intent,
+    PatternRewrite, RateLimit, ReplaceLocation, RequireHttps, Respond, StickyCookie, Template, TrustedProxies,
+};
 
 /// The start of the keys under which [`Intent::remembered`] holds each port's filters, as JSON.
 const KEY_PREFIX: &str = "filters/";
@@ -34,6 +37,29 @@ pub enum Filter {
     Cors(Arc<Cors>),
     /// The proxy applies this one itself, since it sends a request.
     Mirror(Mirror),
+    /// Believes these proxies' X-Forwarded headers. Later filters then see the client that those name, and its scheme.
+    TrustedProxies(Arc<TrustedProxies>),
+    /// Tells the member about the client as ingress-nginx does, and removes whatever the client itself claims.
+    Identity(Identity),
+    ClientCertificate(ClientCertificateRule),
+    /// Answers 413 to a request whose body has more bytes than this. The proxy applies this and the next three.
+    BodyLimit(u64),
+    RateLimit(Arc<RateLimit>),
+    Access(Arc<AccessRule>),
+    ErrorPages(Arc<ErrorPages>),
+    Respond(Arc<Respond>),
+    /// Sends clients whose scheme is not HTTPS there, as ingress-nginx does.
+    RequireHttps(RequireHttps),
+    PatternRewrite(Arc<PatternRewrite>),
+    /// Sets headers of the request, each by its name in lower case. A value that turns out empty removes its header.
+    RequestTemplates(Arc<Vec<(String, Template)>>),
+    /// Sets headers of the response if the client's connection has TLS, whatever a trusted proxy says.
+    HttpsResponseHeaders(Arc<HeaderEdits>),
+    FixedCors(Arc<FixedCors>),
+    ReplaceLocation(Arc<ReplaceLocation>),
+    AffinityCookie(Arc<AffinityCookie>),
+    /// Chooses the member by a consistent hash of this text.
+    HashBy(Arc<Template>),
     /// Replaces filters that can't be read. One of them may restrict access, so every request is refused.
     Unreadable,
 }

@@ -8,8 +8,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::gateway::{Resource, ResourceId};
-use crate::{Change, ObjectRef, Owner};
+use crate::{Certificate, Change, ObjectRef, Owner, Private, Resource, ResourceId};
 
 /// The new state of one input, with `None` for one that is gone.
 ///
@@ -24,13 +23,21 @@ pub enum Input {
     InvalidOwner(Owner, Option<String>),
     /// The SecurityGroup of this name exists, and the text says why it can't be read.
     InvalidGroup(String, Option<String>),
-    /// An object of Gateway API. A Gateway also comes as the [`Change::Service`] of its [`Owner`], which has its
-    /// annotations and its published addresses, and no ports.
+    /// A Gateway or an IngressClass also comes as the [`Change::Service`] of its [`Owner`], which has its annotations
+    /// and any published addresses, and no ports.
     Resource(ResourceId, Option<Arc<Resource>>),
     NamespaceLabels(String, Option<BTreeMap<String, String>>),
     /// The CAs in a ConfigMap's `ca.crt`, as PEM. The text is empty if that is no bundle of certificates, and a
     /// ConfigMap without the key counts as gone.
     CaBundle(ObjectRef, Option<Arc<str>>),
+    /// The text entries of a ConfigMap.
+    ConfigMap(ObjectRef, Option<Arc<ConfigEntries>>),
+    /// What Loadline can use of a Secret of the type Opaque. One that has nothing of the kind counts as gone.
+    OpaqueSecret(ObjectRef, Option<Arc<OpaqueSecret>>),
+    /// Whether a TLS Secret has a revocation list under `ca.crl`.
+    RevocationList(ObjectRef, bool),
+    /// The host name that a Service of the type ExternalName stands for.
+    ExternalName(ObjectRef, Option<String>),
 }
 
 impl Input {
@@ -45,6 +52,10 @@ impl Input {
             Self::Resource(id, _) => Self::Resource(id.clone(), None),
             Self::NamespaceLabels(name, _) => Self::NamespaceLabels(name.clone(), None),
             Self::CaBundle(name, _) => Self::CaBundle(name.clone(), None),
+            Self::ConfigMap(name, _) => Self::ConfigMap(name.clone(), None),
+            Self::OpaqueSecret(name, _) => Self::OpaqueSecret(name.clone(), None),
+            Self::RevocationList(name, _) => Self::RevocationList(name.clone(), false),
+            Self::ExternalName(name, _) => Self::ExternalName(name.clone(), None),
         }
     }
 
@@ -58,6 +69,24 @@ impl From<Change> for Input {
     fn from(change: Change) -> Self {
         Self::Change(change)
     }
+}
+
+/// A ConfigMap's `data`. A value is `None` if it is too long to be a setting, so that large files take no memory.
+pub type ConfigEntries = BTreeMap<String, Option<String>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OpaqueSecret {
+    /// The text under the key `auth`, which is meant to be an htpasswd file.
+    pub htpasswd: Option<Private>,
+    /// Every other entry whose value has the form of a password hash.
+    pub hashes: BTreeMap<String, Private>,
+    /// The CAs under `ca.crt`, as PEM.
+    pub ca: Option<Arc<str>>,
+    /// The certificate under `tls.crt` and `tls.key`.
+    pub certificate: Option<Arc<Certificate>>,
+    /// The Secret has a revocation list under `ca.crl`.
+    pub has_crl: bool,
 }
 
 /// The fields of a pool that [`AddressPool`](crate::AddressPool) lacks.

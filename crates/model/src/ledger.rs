@@ -95,8 +95,10 @@ pub struct LastMembers {
 impl Record {
     /// The oldest format that holds this record.
     pub fn format(&self) -> u32 {
-        let has_guards = self.intent.has_filters() || self.intent.has_rule_conditions();
-        if has_guards || matches!(self.owner(), Owner::Gateway(_)) { 2 } else { LEDGER_FORMAT }
+        let intent = &self.intent;
+        let has_guards =
+            intent.has_filters() || intent.has_rule_conditions() || intent.guarded_ports().next().is_some();
+        if has_guards || matches!(self.owner(), Owner::Gateway(_) | Owner::IngressClass(_)) { 2 } else { LEDGER_FORMAT }
     }
 
     /// False if the Service was deleted and the record holds only reserved addresses.

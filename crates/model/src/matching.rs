@@ -19,6 +19,7 @@ pub struct Match {
     /// Each name is in lower case.
     pub headers: Vec<(String, ValueMatch)>,
     pub query: Vec<(String, ValueMatch)>,
+    pub cookies: Vec<(String, ValueMatch)>,
 }
 
 /// A host name in lower case, with no final dot.
@@ -111,6 +112,7 @@ impl fmt::Display for Match {
         conditions.extend(self.method.iter().map(|method| format!("method {method}")));
         conditions.extend(self.headers.iter().map(|(name, value)| format!("header {name} {value}")));
         conditions.extend(self.query.iter().map(|(name, value)| format!("query {name} {value}")));
+        conditions.extend(self.cookies.iter().map(|(name, value)| format!("cookie {name} {value}")));
         f.write_str(&conditions.join(" and "))
     }
 }

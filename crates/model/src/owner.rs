@@ -4,14 +4,15 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::gateway::{ResourceId, ResourceKind};
-use crate::{BalancerId, HOSTNAME_BALANCER, Job, ObjectRef, Record, hash_bytes};
+use crate::{BalancerId, HOSTNAME_BALANCER, Job, ObjectRef, Record, ResourceId, ResourceKind, hash_bytes};
 
 /// The namespace in a SharedBalancer's stored name. No real namespace can have this name.
 pub(crate) const OPERATOR_NAMESPACE: &str = "_shared";
 /// The suffix of a KubeLB LoadBalancer's stored name. No Service's name has a dot.
 const KUBELB_SUFFIX: &str = ".lb";
 const GATEWAY_SUFFIX: &str = ".gateway";
+/// It has two dots, so that a class's ID can't be taken for a Service's.
+const CLASS_SUFFIX: &str = ".ingress.class";
 /// The longest name of a Gateway that fits into a balancer's ID of 253 bytes, beside a namespace and the suffix.
 const MAX_GATEWAY_NAME: usize = 180;
 
@@ -30,7 +31,8 @@ pub enum Owner {
     KubeLb(ObjectRef),
     /// Make this variant with [`Owner::gateway`].
     Gateway(ObjectRef),
-    /// A route or a ListenerSet. It has a part in a Gateway's balancer, and no record.
+    IngressClass(String),
+    /// A route, a ListenerSet or an Ingress. It has a part in another's balancer, and no record.
     Attached(ResourceId),
 }
 
@@ -40,7 +42,10 @@ impl Owner {
         let without = |suffix| stored.name.strip_suffix(suffix).map(|name| ObjectRef::new(&stored.namespace, name));
         match (without(KUBELB_SUFFIX), without(GATEWAY_SUFFIX)) {
             (Some(name), _) => Self::KubeLb(name),
-            _ if stored.namespace == OPERATOR_NAMESPACE => Self::Shared(stored.name.clone()),
+            _ if stored.namespace == OPERATOR_NAMESPACE => match stored.name.strip_suffix(CLASS_SUFFIX) {
+                Some(name) => Self::IngressClass(name.into()),
+                None => Self::Shared(stored.name.clone()),
+            },
             (_, Some(name)) => Self::Gateway(name),
             _ => Self::Service(stored.clone()),
         }
@@ -64,6 +69,7 @@ impl Owner {
             Self::Shared(name) => ObjectRef::new(OPERATOR_NAMESPACE, name),
             Self::KubeLb(name) => ObjectRef::new(&name.namespace, format!("{}{KUBELB_SUFFIX}", name.name)),
             Self::Gateway(name) => ObjectRef::new(&name.namespace, format!("{}{GATEWAY_SUFFIX}", name.name)),
+            Self::IngressClass(name) => ObjectRef::new(OPERATOR_NAMESPACE, format!("{name}{CLASS_SUFFIX}")),
             Self::Attached(id) => ObjectRef::new(&id.name.namespace, format!("{}.{}", id.name.name, id.kind.name())),
         }
     }
@@ -80,6 +86,7 @@ impl Owner {
             Self::Shared(_) => "SharedBalancer",
             Self::KubeLb(_) => "LoadBalancer",
             Self::Gateway(_) => ResourceKind::Gateway.name(),
+            Self::IngressClass(_) => ResourceKind::IngressClass.name(),
             Self::Attached(id) => id.kind.name(),
         }
     }
@@ -97,7 +104,7 @@ impl Owner {
         match self {
             Self::Service(name) | Self::KubeLb(name) | Self::Gateway(name) => &name.name,
             Self::Attached(id) => &id.name.name,
-            Self::Shared(name) => name,
+            Self::Shared(name) | Self::IngressClass(name) => name,
         }
     }
 
@@ -106,7 +113,7 @@ impl Owner {
         match self {
             Self::Service(name) | Self::KubeLb(name) | Self::Gateway(name) => Some(&name.namespace),
             Self::Attached(id) => Some(&id.name.namespace),
-            Self::Shared(_) => None,
+            Self::Shared(_) | Self::IngressClass(_) => None,
         }
     }
 
@@ -136,7 +143,8 @@ impl BalancerId {
 
     /// The inverse of [`BalancerId::of`].
     pub fn service(&self) -> Option<ObjectRef> {
-        let (namespace, name) = self.0.split_once('.').unwrap_or((OPERATOR_NAMESPACE, &self.0));
+        let (namespace, name) =
+            self.0.split_once('.').filter(|_| !self.0.ends_with(CLASS_SUFFIX)).unwrap_or((OPERATOR_NAMESPACE, &self.0));
         (!name.is_empty()).then(|| ObjectRef::new(namespace, name))
     }
 
@@ -171,6 +179,7 @@ mod tests {
             (Owner::KubeLb(ObjectRef::new("shop", "a.lb")), "shop.a.lb.lb"),
             (Owner::Shared("edge".into()), "edge"),
             (Owner::gateway(&ObjectRef::new("shop", "a.lb")), "shop.a.lb.gateway"),
+            (Owner::IngressClass("a.b".into()), "a.b.ingress.class"),
         ] {
             assert_eq!((owner.id().0.as_str(), owner.id().owner()), (id, Some(owner.clone())));
         }

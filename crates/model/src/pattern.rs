@@ -32,6 +32,12 @@ impl Pattern {
         self.compiled().is_ok_and(|regex| regex.is_match(text))
     }
 
+    /// What the groups 1 to 9 have matched, if `text` matches. A group that took no part is empty.
+    pub fn captures<'t>(&self, text: &'t str) -> Option<[&'t str; 9]> {
+        let groups = self.compiled().ok()?.captures(text)?;
+        Some(std::array::from_fn(|at| groups.get(at + 1).map_or("", |group| group.as_str())))
+    }
+
     fn compiled(&self) -> Result<&Regex, &BadPattern> {
         let build = |source: &str| RegexBuilder::new(source).size_limit(MAX_COMPILED).build();
         // The source is compiled alone first, or `a)|(b` would escape the anchors.
@@ -77,6 +83,13 @@ mod tests {
     #[test]
     fn a_pattern_matches_only_a_whole_text() {
         assert_eq!(["/a", "/b", "/ab", "x/b"].map(|text| pattern("/a|/b").matches(text)), [true, true, false, false]);
+    }
+
+    #[test]
+    fn groups_keep_their_numbers_and_an_unused_one_is_empty() {
+        let pattern = pattern("/(a)(x)?/(.*)");
+        assert_eq!(pattern.captures("/a/b/c").unwrap()[..4], ["a", "", "b/c", ""]);
+        assert_eq!(pattern.captures("/b/a/c"), None);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Filter, HostMatch, HostTls, Match, MemberTlsDetails, Owner, Seconds};
+use crate::{Allow, Filter, HostMatch, HostTls, Match, MemberTlsDetails, Owner, Seconds};
 
 /// A client gets the virtual host with the best name for it, or else the one that has no names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,23 @@ pub struct RouteTable {
     /// What a group's [`MemberTls`](crate::MemberTls) can't hold, by the group's index.
     #[serde(default)]
     pub member_tls: BTreeMap<usize, MemberTlsDetails>,
+    #[serde(default)]
+    pub semantics: Semantics,
+    /// Connections from these addresses must begin with a PROXY header, which then names the client.
+    #[serde(default)]
+    pub proxy_header_from: Option<Allow>,
+}
+
+/// Whose rules a table's requests are matched by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Semantics {
+    #[default]
+    Native,
+    /// A path is matched with every escape decoded, dot segments resolved and slashes merged, and in no other way. A
+    /// request may have another host than its server name, unless that host verifies clients or passes through.
+    Nginx,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +68,9 @@ pub struct Route {
     pub split: Split,
     /// How long a member may be silent during an HTTP request. `None` uses the listener's idle timeout.
     pub server_timeout: Option<Seconds>,
+    /// How long a connection that has switched protocols may be silent. `None` uses the listener's idle timeout.
+    #[serde(default)]
+    pub upgrade_timeout: Option<Seconds>,
     #[serde(default)]
     pub tries: Option<Arc<Tries>>,
     /// Each HTTP request gets a line in the access log.
@@ -70,6 +90,8 @@ pub enum Split {
     /// The backends take turns, and the share of one that can't serve fails. Only this split applies a backend's
     /// filters, since a request stays with its backend through every try.
     Strict,
+    /// Like `InTurn`, but a request that asks for a member gets it even if that member's backend has no weight.
+    Canary,
 }
 
 /// A group's share of a route's traffic.
@@ -99,6 +121,23 @@ pub struct Tries {
     pub retry_statuses: Vec<u16>,
     /// The shortest pause before a retry.
     pub backoff: Duration,
+    /// If this is set, it says which failures are retried, in place of Gateway API's rule.
+    #[serde(default)]
+    pub retry_on: Option<RetryOn>,
+}
+
+/// Which failures are retried, as nginx's `proxy_next_upstream` says it. `retries` then counts failed connects too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RetryOn {
+    /// A connection was refused, reset or closed, or its handshake failed.
+    pub errors: bool,
+    /// The connect timeout or the server timeout has passed.
+    pub timeouts: bool,
+    pub invalid_responses: bool,
+    /// A POST, PATCH or LOCK that has been sent may be sent again, after a listed status too.
+    pub non_idempotent: bool,
 }
 
 impl Tries {
@@ -143,6 +182,7 @@ impl Route {
             backends: Vec::new(),
             split: Split::InTurn,
             server_timeout: None,
+            upgrade_timeout: None,
             tries: None,
             is_logged: false,
         }

@@ -18,6 +18,11 @@ pub struct HostTls {
     pub client_ca: Option<Arc<str>>,
     /// Clients are asked for a certificate, and are let in even if they show none or an invalid one.
     pub admits_unverified: bool,
+    /// If no certificate is usable, the host serves one that this process has signed itself.
+    #[serde(default)]
+    pub falls_back_to_self_signed: bool,
+    #[serde(default)]
+    pub refuses_http2: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +47,9 @@ pub struct MemberTlsDetails {
     pub alt_names: Vec<AltName>,
     /// Members are verified by the machine's CAs, in place of the group's.
     pub trusts_system: bool,
+    /// The group's name is verified, but not sent as SNI.
+    #[serde(default)]
+    pub omits_sni: bool,
     /// The certificate to show to members that ask for one.
     pub client_certificate: Option<Arc<Certificate>>,
 }

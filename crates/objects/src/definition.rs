@@ -13,13 +13,15 @@ pub(crate) struct Definition {
     pub spec: fn() -> Value,
     pub columns: &'static [Column],
     pub short_names: &'static [&'static str],
+    /// The definition's own labels.
+    pub labels: &'static [(&'static str, &'static str)],
     /// The description of the kind's status, if it has one.
     pub status: Option<&'static str>,
 }
 
 impl Definition {
     pub const fn of<Spec: JsonSchema>(columns: &'static [Column]) -> Self {
-        Self { spec: schema::<Spec>, columns, short_names: &[], status: None }
+        Self { spec: schema::<Spec>, columns, short_names: &[], labels: &[], status: None }
     }
 }
 
@@ -57,7 +59,7 @@ pub fn definitions_yaml(group: &str) -> String {
     definitions.filter_map(|definition| serde_saphyr::to_string(&definition).ok()).collect::<Vec<_>>().join("---\n")
 }
 
-fn definition(kind: Kind, Definition { spec, columns, short_names, status }: Definition) -> Value {
+fn definition(kind: Kind, Definition { spec, columns, short_names, labels, status }: Definition) -> Value {
     let (group, version) = kind.group_and_version();
     let mut spec = spec();
     let description = spec.as_object_mut().and_then(|spec| spec.remove("description"));
@@ -74,6 +76,7 @@ fn definition(kind: Kind, Definition { spec, columns, short_names, status }: Def
     }
 
     let mut metadata = json!({"name": format!("{}.{group}", kind.plural())});
+    labels.iter().for_each(|(key, value)| metadata["labels"][key] = json!(value));
     let mut names = json!({"kind": kind.name(), "plural": kind.plural(), "singular": kind.name().to_lowercase()});
     if !short_names.is_empty() {
         names["shortNames"] = json!(short_names);
@@ -114,6 +117,7 @@ fn tidy(schema: &mut Map<String, Value>) {
         "title" | "nullable" => false,
         "format" => ["int32", "int64", "ipv4"].iter().any(|known| value == known),
         "description" => value != "",
+        "default" => !value.is_null(),
         _ => true,
     });
     if let Some(Value::String(description)) = schema.get_mut("description") {

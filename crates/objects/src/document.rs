@@ -8,11 +8,12 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use crate::fields::{invalid, unknown_field};
+use crate::kinds::route_policy;
 use crate::{Kind, ObjectId};
 
 /// All that is wrong with an object. Each diagnostic has the field at fault as its key.
 #[derive(Debug)]
-pub(crate) struct Faults(Vec<Diagnostic>);
+pub(crate) struct Faults(pub Vec<Diagnostic>);
 
 impl From<Box<Diagnostic>> for Faults {
     fn from(fault: Box<Diagnostic>) -> Self {
@@ -92,8 +93,14 @@ impl ObjectId {
     }
 
     pub(crate) fn decode_manifest(&self, mut json: Value) -> Result<Vec<Input>, Vec<Diagnostic>> {
-        check_metadata(self, &mut json)?;
-        (self.kind.row().decode)(&Document { id: self, json: &json, is_manifest: true }).map_err(|faults| faults.0)
+        let checked = check_metadata(self, &mut json);
+        let (row, document) = (self.kind.row(), Document { id: self, json: &json, is_manifest: true });
+        match checked {
+            Err(faults) if faults.iter().any(|fault| fault.code == "invalid_name") => Err(faults),
+            Err(faults) if self.kind == Kind::RoutePolicy => route_policy::refusing(&document, faults),
+            Err(faults) if !(row.is_incidental)(&json) => Err(faults),
+            _ => (row.decode)(&document).map_err(|faults| faults.0),
+        }
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use loadline_model::gateway::ResourceId;
-use loadline_model::{Input, ObjectRef, Owner};
+use loadline_model::{Input, ObjectRef, Owner, ResourceId};
 use serde::{Deserialize, Serialize};
 
 use crate::Kind;
@@ -27,7 +26,7 @@ impl ObjectId {
         Self::new(kind_named(owner.kind()), owner.namespace().unwrap_or_default(), owner.name())
     }
 
-    /// The object as the planner names it, if it is one of Gateway API's.
+    /// The object as the planner names it, if it describes routes.
     pub fn resource(&self) -> Option<ResourceId> {
         Some(ResourceId::new(self.kind.resource()?, self.to_ref()))
     }
@@ -77,13 +76,13 @@ mod tests {
         let ids =
             Kind::ALL.iter().map(|kind| ObjectId::new(*kind, if kind.row().is_namespaced { "a" } else { "" }, "b"));
         let owners: Vec<_> = ids.filter_map(|id| Some((id.owner()?, id))).collect();
-        assert_eq!(owners.len(), 4);
+        assert_eq!(owners.len(), 5);
         owners.iter().for_each(|(owner, id)| assert_eq!(ObjectId::of(owner), *id));
     }
 
     #[test]
-    fn every_kind_of_gateway_api_has_a_row() {
-        for kind in loadline_model::gateway::ResourceKind::ALL {
+    fn every_kind_that_describes_routes_has_a_row() {
+        for kind in loadline_model::ResourceKind::ALL {
             let id = ResourceId::new(*kind, ObjectRef::new("a", "b"));
             assert_eq!(ObjectId::from(&id).resource(), Some(id));
         }

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use loadline_model::gateway::ResourceKind;
-use loadline_model::{Input, ObjectRef, Owner, ServiceStatus};
+use loadline_model::{Input, ObjectRef, Owner, ResourceKind, ServiceStatus};
 use serde_json::Value;
 
 use crate::Kind;
@@ -25,6 +24,8 @@ pub(crate) struct Row {
     pub older_versions: &'static [&'static str],
     pub is_namespaced: bool,
     pub in_folder: InFolder,
+    /// Whether the object is probably another program's. A folder reads what it can of such a one, and finds no error.
+    pub is_incidental: fn(&Value) -> bool,
     pub watch: Watch,
     pub decode: fn(&Document<'_>) -> Decoded<Vec<Input>>,
     /// A kind that can have a balancer names its variant of [`Owner`] here.
@@ -49,6 +50,7 @@ impl Row {
             older_versions: &[],
             is_namespaced: true,
             in_folder: InFolder::Always,
+            is_incidental: |_| false,
             watch: Watch::ALL,
             decode,
             owner: None,
@@ -97,6 +99,8 @@ pub struct Watch {
     pub is_for_kubelb: bool,
     /// Gateways need the kind. It is watched only while the cluster has Gateway API, or if KubeLB's need it too.
     pub is_for_gateways: bool,
+    /// Ingresses need the kind. An older installation may lack the right to read it.
+    pub is_for_ingresses: bool,
 }
 
 impl Watch {
@@ -107,10 +111,12 @@ impl Watch {
         field: None,
         is_for_kubelb: false,
         is_for_gateways: false,
+        is_for_ingresses: false,
     };
     pub(crate) const REQUIRED: Self = Self { presence: Presence::Required, ..Self::ALL };
     pub(crate) const KUBELB: Self = Self { presence: Presence::Optional, is_for_kubelb: true, ..Self::ALL };
     pub(crate) const GATEWAY_API: Self = Self { presence: Presence::Optional, is_for_gateways: true, ..Self::ALL };
+    pub(crate) const INGRESS: Self = Self { is_for_ingresses: true, ..Self::ALL };
     pub(crate) const OWN_NAMESPACE: Self = Self { scope: WatchScope::OwnNamespace, ..Self::ALL };
 }
 
@@ -164,9 +170,13 @@ impl Kind {
         std::iter::once(self.api_version()).chain(self.row().older_versions.iter().copied())
     }
 
-    /// The kind as the model names it, if it is one of Gateway API's.
+    /// The kind as the model names it, if it describes routes.
     pub fn resource(self) -> Option<ResourceKind> {
         ResourceKind::named(self.name())
+    }
+
+    pub fn is_of_gateway_api(self) -> bool {
+        self.group_and_version().0 == loadline_model::gateway::GROUP
     }
 
     /// The API group, which is empty for the core group, and the version.

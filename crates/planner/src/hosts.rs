@@ -79,6 +79,9 @@ impl<'a> View<'a> {
             Some(name) => format!("{name}.{zone}"),
             // This name has one label more than any Service's name, so the two can't collide.
             None if matches!(record.owner(), Owner::Shared(_)) => format!("{}.shared.loadline.{zone}", service.name),
+            None if matches!(record.owner(), Owner::IngressClass(_)) => {
+                format!("{}.ingress.loadline.{zone}", record.owner().name())
+            }
             None => format!("{}.{}.{zone}", service.name, service.namespace),
         };
         host_name(&name).filter(|_| !record.addresses.is_empty())

@@ -8,12 +8,15 @@
 mod accepted;
 mod acme;
 mod admit;
+mod bars;
 mod bgp;
 mod children;
 mod compat;
 mod fleet;
 mod gateway;
+mod guards;
 mod hosts;
+mod ingress;
 mod inventory;
 mod links;
 mod machine;

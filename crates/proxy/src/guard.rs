@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use loadline_model::{Allow, Ciphers, ListenerPlan, Owner, RouteTable, TlsMode, TlsVersion, VirtualHost};
+use loadline_http::ShownCertificate;
+use loadline_model::{Allow, Ciphers, ListenerPlan, Owner, RouteTable, Semantics, TlsMode, TlsVersion, VirtualHost};
 use loadline_tls::ClientVerifier;
 use rustls::pki_types::CertificateDer;
 
@@ -39,7 +40,12 @@ pub(crate) enum Layer {
 pub(crate) struct ChosenHost {
     pub server_name: Option<Rc<str>>,
     pub mode: TlsMode,
+    /// The client's certificate, until the connection's HTTP side takes it for its filters.
+    pub certificate: Option<Box<ShownCertificate>>,
     owner: Arc<Owner>,
+    names: Arc<[String]>,
+    /// The CAs that the host had at the handshake.
+    client_ca: Option<Arc<str>>,
     /// This is `None` if the handshake went on to a member.
     handshake: Option<Handshake>,
     /// The CAs that the client's certificate was last verified by.
@@ -83,22 +89,38 @@ impl Handshake {
 
 impl ChosenHost {
     pub fn new(host: &TlsHost, server_name: Option<Rc<str>>, handshake: Option<Handshake>) -> Self {
-        let (mode, owner) = (host.settings.mode, Arc::clone(&host.owner));
-        Self { server_name, mode, owner, handshake, verified_by: host.required_ca().cloned() }
+        Self {
+            server_name,
+            mode: host.settings.mode,
+            certificate: handshake.as_ref().and_then(|handshake| host.describe_client(&handshake.chain)),
+            owner: Arc::clone(&host.owner),
+            names: Arc::clone(&host.names),
+            client_ca: host.settings.client_ca.clone(),
+            handshake,
+            verified_by: host.required_ca().cloned(),
+        }
     }
 
     /// Why the connection must end, now that its server name chooses `host`.
-    pub fn objection(&mut self, host: &TlsHost) -> Option<CloseReason> {
+    pub fn objection(&mut self, host: &TlsHost, semantics: Semantics) -> Option<CloseReason> {
         if host.owner != self.owner {
             return Some(CloseReason::OwnerChanged);
         }
+        // Among Ingresses, a server name moves to or from the default host whenever a host is added or removed.
+        let has_moved = semantics == Semantics::Nginx && host.names != self.names;
         if host.settings.mode != self.mode {
-            return Some(CloseReason::ProtocolChanged);
+            // A relay drains, and a request for a host that passes through is misdirected.
+            return (!has_moved).then_some(CloseReason::ProtocolChanged);
+        }
+        // Filters go by what the handshake has found, so other CAs need another handshake.
+        let has_other_ca = host.settings.client_ca != self.client_ca;
+        if semantics == Semantics::Nginx && has_other_ca && (!has_moved || host.settings.client_ca.is_some()) {
+            return Some(CloseReason::ClientCaChanged);
         }
         // The same CAs are not asked again, or an edit of another host would end clients whose certificate has expired.
         let ca = host.required_ca().filter(|ca| self.verified_by.as_ref() != Some(ca))?;
         let chain = self.handshake.as_ref().map_or(&[][..], |handshake| &handshake.chain);
-        if !host.verifier.as_ref().is_some_and(|verifier| verifier.accepts(chain)) {
+        if !host.verifier().is_some_and(|verifier| verifier.accepts(chain)) {
             return Some(CloseReason::Barred);
         }
         self.verified_by = Some(Arc::clone(ca));

@@ -32,3 +32,5 @@ pub use relay::{FrozenRelay, RelayState};
 pub use router::Router;
 #[cfg(fuzzing)]
 pub use tcp::hello::fuzz as fuzz_hello;
+#[cfg(fuzzing)]
+pub use tcp::proxied::header::fuzz as fuzz_proxy_header;

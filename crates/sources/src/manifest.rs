@@ -109,11 +109,14 @@ impl Manifest {
     }
 }
 
-/// Leaves out a Gateway's balancer, which means nothing without the inputs that a [`Change`] can't hold.
+/// Leaves out the balancer of a Gateway or an IngressClass, which means nothing without the inputs that a [`Change`]
+/// can't hold.
 pub(crate) fn first_release_changes(inputs: &[Input]) -> impl Iterator<Item = Change> {
-    let is_gateway =
-        |change: &Change| matches!(change, Change::Service(name, _) if matches!(Owner::of(name), Owner::Gateway(_)));
-    inputs.iter().filter_map(Input::change).filter(move |change| !is_gateway(change)).cloned()
+    let is_later = |change: &Change| match change {
+        Change::Service(name, _) => matches!(Owner::of(name), Owner::Gateway(_) | Owner::IngressClass(_)),
+        _ => false,
+    };
+    inputs.iter().filter_map(Input::change).filter(move |change| !is_later(change)).cloned()
 }
 
 /// Changes Services' annotations in a file's text. Returns `None` if the file's form can't be followed.

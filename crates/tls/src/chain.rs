@@ -62,6 +62,17 @@ pub(crate) fn verify(
     Err(CertificateError::UnknownIssuer)
 }
 
+/// The certificates of `sent` that lead up from `leaf` by their names, in that order. Nothing is verified.
+pub(crate) fn issuers<'a>(leaf: &CertificateDer<'_>, sent: &[CertificateDer<'a>]) -> Vec<CertificateDer<'a>> {
+    let parsed: Vec<_> = sent.iter().filter_map(|der| Some((der, parse(der)?))).collect();
+    let issuer_of = |subject: &X509Certificate<'_>| {
+        parsed.iter().find(|(_, issuer)| issuer.subject().as_raw() == subject.issuer().as_raw())
+    };
+    let first = parse(leaf).and_then(|leaf| issuer_of(&leaf));
+    let path = std::iter::successors(first, |(_, subject)| issuer_of(subject));
+    path.take(MAX_ISSUERS as usize).map(|(der, _)| (*der).clone()).collect()
+}
+
 fn check(certificate: &X509Certificate<'_>, purpose: Purpose, now: UnixTime) -> Result<(), CertificateError> {
     let (validity, now) = (certificate.validity(), now.as_secs().cast_signed());
     if now < validity.not_before.timestamp() {

@@ -29,10 +29,11 @@ impl Client {
             ClientConfig::builder_with_provider(Arc::clone(&PROVIDER)).with_safe_default_protocol_versions()?;
         let builder =
             builder.dangerous().with_custom_certificate_verifier(Arc::new(MemberVerifier::new(tls, details)?));
-        let config = match &details.client_certificate {
+        let mut config = match &details.client_certificate {
             Some(certificate) => builder.with_client_cert_resolver(Arc::new(identity(certificate)?)),
             None => builder.with_no_client_auth(),
         };
+        config.enable_sni = !details.omits_sni;
         let offering = |protocol: &[u8]| {
             let mut config = config.clone();
             config.alpn_protocols = vec![protocol.to_vec()];

@@ -4,6 +4,8 @@
 mod certificate;
 mod chain;
 mod client;
+mod describe;
+mod keys;
 mod server;
 mod suites;
 #[cfg(test)]
@@ -14,6 +16,7 @@ use std::sync::{Arc, LazyLock};
 
 pub use certificate::{authorities, fingerprint, is_ca_bundle, read_certificate, self_signed};
 pub use client::Client;
+pub use describe::{subject_and_issuer, to_pem};
 use rustls::crypto::CryptoProvider;
 pub use server::{Names, Server};
 pub use suites::{Support, is_named, support};

@@ -7,10 +7,10 @@ use rustls::crypto::CryptoProvider;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
-use crate::certificate::{for_challenge, load};
+use crate::certificate::for_challenge;
 use crate::suites::modern;
 use crate::verifiers::LenientVerifier;
-use crate::{ALPN_OF_HTTP, ClientVerifier, PROVIDER};
+use crate::{ALPN_HTTP2, ALPN_OF_HTTP, ClientVerifier, PROVIDER, keys};
 
 const ALPN_ACME: &[u8] = b"acme-tls/1";
 
@@ -72,8 +72,13 @@ impl Server {
         let clients = ClientCheck { ca: host.client_ca.clone(), admits_unverified: host.admits_unverified };
         let usable = host.certificates.iter().filter_map(|plan| Some((plan.clone(), Some(key_of(plan)?))));
         let (certificates, keys): (Vec<_>, Vec<_>) = usable.unzip();
-        let alpn = protocols(plan, host.mode == TlsMode::Https);
-        Self::resuming(configure(&plan.ciphers, &clients, Names::of(&certificates, keys), &alpn)?, clients, previous)
+        let mut names = Names::of(&certificates, keys);
+        if certificates.is_empty() && host.falls_back_to_self_signed {
+            names.default.push(keys::fallback()?);
+        }
+        let mut alpn = protocols(plan, host.mode == TlsMode::Https);
+        alpn.retain(|protocol| !host.refuses_http2 || *protocol != ALPN_HTTP2);
+        Self::resuming(configure(&plan.ciphers, &clients, names, &alpn)?, clients, previous)
     }
 
     /// A resumed session is not checked again, so it must not outlast the check that admitted it.
@@ -103,8 +108,7 @@ impl Server {
 }
 
 fn key_of(plan: &CertificatePlan) -> Option<Arc<CertifiedKey>> {
-    let certificate = plan.certificate.as_ref()?;
-    load(&certificate.chain, &certificate.key.0).ok().map(Arc::new)
+    keys::shared(plan.certificate.as_ref()?)
 }
 
 fn protocols(plan: &TlsPlan, is_http: bool) -> Vec<&[u8]> {

@@ -7,7 +7,8 @@ use loadline_model::{AltName, Certificate, CertificatePlan, HostTls, MemberTls, 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
 use rustls::{ClientConnection, Connection, Error, HandshakeKind, ServerConnection};
 
-use crate::{ALPN_HTTP2, Client, Server, read_certificate};
+use crate::certificate::certificates;
+use crate::{ALPN_HTTP2, Client, ClientVerifier, Server, read_certificate};
 
 const URI: &str = "spiffe://shop.test/web";
 
@@ -19,6 +20,13 @@ impl Ca {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "test CA");
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    fn intermediate(&self, name: &str) -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, name);
+        Self(CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &self.0).unwrap())
     }
 
     fn pem(&self) -> Option<Arc<str>> {
@@ -143,4 +151,61 @@ fn the_machines_cas_replace_the_groups() {
     // On a machine with no CAs, the client can't be built.
     let client = Client::with_details(&MemberTls { ca: ca.pem(), name: Some("a.test".into()) }, &details);
     assert!(client.and_then(|client| shake_hands(&client, &server(&host(&[ca.issue("a.test")]), None))).is_err());
+}
+
+#[test]
+fn a_host_falls_back_to_a_self_signed_certificate_only_while_it_has_no_other() {
+    let ca = Ca::new();
+    let admitted = [None, ca.issue("a.test")].map(|certificate| {
+        let mut host = host(&[certificate]);
+        host.falls_back_to_self_signed = true;
+        [None, ca.pem()].map(|trusted| shake_hands(&client(trusted, |_| {}), &server(&host, None)).is_ok())
+    });
+    assert_eq!(admitted, [[true, false], [true, true]]);
+}
+
+#[test]
+fn a_host_that_refuses_http2_offers_only_http1() {
+    let mut host = host(&[Ca::new().issue("a.test")]);
+    host.refuses_http2 = true;
+    assert_eq!(server(&host, None).config.alpn_protocols, [b"http/1.1", b"http/1.0"]);
+}
+
+#[test]
+fn a_name_that_is_not_sent_is_still_verified() {
+    let ca = Ca::new();
+    let client = client(ca.pem(), |details| details.omits_sni = true);
+    let connection = shake_hands(&client, &server(&host(&[ca.issue("a.test")]), None));
+    assert!(matches!(connection, Ok(Connection::Server(server)) if server.server_name().is_none()));
+    assert!(shake_hands(&client, &server(&host(&[ca.issue("b.test")]), None)).is_err());
+}
+
+#[test]
+fn a_member_that_is_not_verified_gets_the_client_certificate_in_a_resumed_session_too() {
+    let ca = Ca::new();
+    let (mut host, shown) = (host(&[Ca::new().issue("b.test")]), ca.issue("client"));
+    (host.client_ca, host.admits_unverified) = (ca.pem(), true);
+    let (client, server) = (client(None, |details| details.client_certificate = shown.clone()), server(&host, None));
+    let expected = certificates(&shown.unwrap().chain);
+    for kind in [HandshakeKind::Full, HandshakeKind::Resumed] {
+        let connection = shake_hands(&client, &server).unwrap();
+        assert_eq!((connection.handshake_kind(), connection.peer_certificates()), (Some(kind), expected.as_deref()));
+    }
+}
+
+#[test]
+fn the_depth_counts_only_the_intermediates_that_are_needed_in_any_order() {
+    let root = Ca::new();
+    let upper = root.intermediate("upper");
+    let lower = upper.intermediate("lower");
+    let depth = |trusted: &Ca, issuer: &Ca, sent: &[&Ca]| {
+        let sent: String = sent.iter().map(|ca| ca.0.pem()).collect();
+        let chain = certificates(&format!("{}{sent}", issuer.issue("client").unwrap().chain)).unwrap();
+        ClientVerifier::new(&trusted.0.pem()).unwrap().depth(&chain)
+    };
+    assert_eq!(depth(&root, &root, &[&root, &lower]), Some(0));
+    assert_eq!(depth(&root, &lower, &[&root, &upper, &lower]), Some(2));
+    assert_eq!(depth(&upper, &lower, &[&lower, &upper]), Some(1));
+    assert_eq!(depth(&root, &lower, &[&lower]), None);
+    assert_eq!(depth(&Ca::new(), &root, &[&root]), None);
 }

@@ -7,6 +7,7 @@ mod failover;
 mod fleet;
 mod gateway;
 mod http;
+mod ingress;
 mod install;
 mod ledger;
 mod moving;

@@ -19,7 +19,7 @@ const SERVED: [(&str, &str); 3] = [("first", "198.18.0.208"), ("middle", "198.18
 const BRIEFLY: Duration = Duration::from_millis(100);
 
 /// Asks `web` without pause. The other half holds the longest time between two answers.
-fn watch(web: SocketAddr) -> (Load, Arc<Mutex<Duration>>) {
+pub fn watch(web: SocketAddr) -> (Load, Arc<Mutex<Duration>>) {
     let (longest, mut last) = (Arc::<Mutex<Duration>>::default(), Instant::now());
     let shared_longest = Arc::clone(&longest);
     let load = Load::start(move || {

@@ -6,6 +6,7 @@ mod balancers;
 mod case;
 mod clients;
 mod h2spec;
+mod ingress;
 mod members;
 mod requests;
 mod responses;

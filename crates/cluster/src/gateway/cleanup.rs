@@ -1,22 +1,23 @@
-//! Takes Loadline's status off the objects of Gateway API, and deletes the objects that it made for them.
+//! Takes Loadline's status off Ingresses and the objects of Gateway API, and deletes the objects that it made for them.
 
 use std::collections::BTreeSet;
 
 use kube::api::{DeleteParams, DynamicObject, ListParams};
 use kube::{Client, ResourceExt};
 use loadline_model::ObjectRef;
-use loadline_model::gateway::{CONTROLLER, ParentRef, ResourceId, ResourceKind};
+use loadline_model::gateway::{CONTROLLER, ParentRef};
+use loadline_model::{ResourceId, ResourceKind};
 use loadline_objects::Kind;
 use loadline_objects::kinds::gateway::{StatusUpdate, status_reset, status_update};
 
 use super::class::CREATED_KEY;
-use super::detail::Made;
+use super::detail::{Made, address_writer};
 use super::discovery::discover;
 use super::infrastructure::GATEWAY_LABEL;
 use super::writer::{now, patch_status};
 use crate::api::api_at;
 use crate::seen::version_number;
-use crate::{RequestError, request};
+use crate::{FIELD_MANAGER, RequestError, request};
 
 /// How often a write is tried if another controller changes the object in between.
 const MAX_TRIES: usize = 5;
@@ -34,7 +35,7 @@ pub(crate) async fn release_all(client: &Client) -> Result<(), RequestError> {
     let served = unless_out_of_reach(discover(client).await)?;
     let mut gateways = BTreeSet::new();
     // The order of the kinds puts Gateways before their ListenerSets.
-    for (&kind, &api_version) in &served {
+    for (&kind, &api_version) in served.iter().chain([(&Kind::Ingress, &Kind::Ingress.api_version())]) {
         let objects = Objects { client, kind, api_version };
         for object in objects.list(&ListParams::default()).await? {
             let name = ObjectRef::new(object.namespace().unwrap_or_default(), object.name_any());
@@ -109,6 +110,9 @@ impl Objects<'_> {
         match kind {
             ResourceKind::GatewayClass if spec["controllerName"] == CONTROLLER => status_reset(kind, status, &now()),
             ResourceKind::ListenerSet if gateways.contains(&parent()?) => status_reset(kind, status, &now()),
+            ResourceKind::Ingress if address_writer(object) == Some(FIELD_MANAGER) => {
+                status_reset(kind, status, &now())
+            }
             _ => status_update(kind, status, None, &now()),
         }
     }

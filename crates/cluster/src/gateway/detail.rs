@@ -3,7 +3,8 @@
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use loadline_model::ObjectRef;
-use loadline_model::gateway::{GROUP, ResourceKind};
+use loadline_model::ResourceKind;
+use loadline_model::gateway::GROUP;
 use loadline_objects::Kind;
 use serde_json::{Value, json};
 
@@ -16,13 +17,15 @@ pub(crate) enum Detail {
     Made(Made),
 }
 
-/// An object of Gateway API.
+/// An object that describes routes.
 #[derive(Debug)]
 pub(crate) struct Observed {
     pub generation: i64,
     pub is_deleting: bool,
     /// A Gateway's class.
     pub class: Option<Box<str>>,
+    /// The field manager that has written an Ingress's addresses.
+    pub address_writer: Option<Box<str>>,
     /// Every machine keeps this for every route, and JSON text takes a tenth of the memory of its tree.
     status: Box<str>,
 }
@@ -45,6 +48,7 @@ impl Detail {
                     generation: object.metadata.generation.unwrap_or_default(),
                     is_deleting: object.metadata.deletion_timestamp.is_some(),
                     class: object.data["spec"]["gatewayClassName"].as_str().map(Box::from),
+                    address_writer: address_writer(object).map(Box::from),
                     status: object.data["status"].to_string().into(),
                 })
             }),
@@ -58,6 +62,14 @@ impl Detail {
     pub fn made(&self) -> Option<&Made> {
         if let Self::Made(made) = self { Some(made) } else { None }
     }
+}
+
+/// The list of addresses is atomic, so a manager that changes it takes it from the others.
+pub(super) fn address_writer(object: &DynamicObject) -> Option<&str> {
+    let has_addresses = |fields: &Value| fields["f:status"]["f:loadBalancer"].get("f:ingress").is_some();
+    let writers = object.managed_fields().iter();
+    let writers = writers.filter(|entry| entry.fields_v1.as_ref().is_some_and(|fields| has_addresses(&fields.0)));
+    writers.max_by_key(|entry| entry.time.clone())?.manager.as_deref()
 }
 
 impl Observed {

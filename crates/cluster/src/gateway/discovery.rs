@@ -1,4 +1,4 @@
-//! Which kinds of Gateway API a cluster serves, and in which versions.
+//! Which kinds of Gateway API a cluster serves, and in which versions. RoutePolicy counts as one of them.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::{RequestError, request};
 pub(crate) type Served = BTreeMap<Kind, &'static str>;
 
 fn kinds() -> impl Iterator<Item = Kind> {
-    Kind::ALL.iter().copied().filter(|kind| kind.resource().is_some())
+    Kind::ALL.iter().copied().filter(|kind| kind.resource().is_some() && kind.watch().is_for_gateways)
 }
 
 /// Whether a cluster can serve nothing newer than this.
@@ -28,10 +28,12 @@ pub(crate) async fn discover(client: &Client) -> Result<Served, RequestError> {
     let question = Request::new("/apis").get(GROUP, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
     let group = if_found(request(client.request::<APIGroup>(question)).await)?;
     let mut plurals = BTreeMap::new();
-    for version in group.into_iter().flat_map(|group| group.versions) {
-        let list = if_found(request(client.list_api_group_resources(&version.group_version)).await)?;
+    let policy_version = group.is_some().then(|| Kind::RoutePolicy.api_version().to_owned());
+    let versions = group.into_iter().flat_map(|group| group.versions).map(|version| version.group_version);
+    for version in versions.chain(policy_version) {
+        let list = if_found(request(client.list_api_group_resources(&version)).await)?;
         let names = list.into_iter().flat_map(|list| list.resources).map(|resource| resource.name);
-        plurals.insert(version.group_version, names.collect::<Vec<_>>());
+        plurals.insert(version, names.collect::<Vec<_>>());
     }
     Ok(newest(&plurals))
 }

@@ -1,8 +1,8 @@
 //! The objects for a Gateway that asks for labels or annotations on its infrastructure: a headless Service, which is
 //! the Gateway's name inside the cluster, and EndpointSlices with its addresses.
 
-use loadline_model::gateway::{Infrastructure, Report};
-use loadline_model::{Family, ObjectRef, hash_bytes, is_label};
+use loadline_model::gateway::Infrastructure;
+use loadline_model::{Family, ObjectRef, Report, hash_bytes, is_label};
 use loadline_objects::kinds::endpoint_slice::SERVICE_LABEL;
 use loadline_objects::{Kind, ObjectId};
 use serde_json::{Value, json};

@@ -1,10 +1,13 @@
 //! Gateway API on a cluster. Its definitions may come and go, and an older installation may lack the right to read it.
+//! The writer of its reports writes those of Ingresses too.
 
 mod class;
 mod cleanup;
+mod complaints;
 mod detail;
 mod discovery;
 mod infrastructure;
+mod ingress_status;
 mod reports;
 mod schedule;
 mod watches;
@@ -48,6 +51,10 @@ impl GatewayApi {
         self.refusal.is_some() && !self.records.is_empty()
     }
 
+    pub fn has_records(&self) -> bool {
+        !self.kinds.is_empty() && !self.records.is_empty()
+    }
+
     pub fn problem(&self) -> Option<String> {
         let effect = if self.is_failing() { "so nothing is changed" } else { "so no Gateway is served" };
         Some(format!(
@@ -68,9 +75,11 @@ impl GatewayApi {
 
 impl Cluster {
     /// Serves Gateway API whenever the cluster has it. Call this before the first batch, and after
-    /// [`watch_kubelb`](Self::watch_kubelb).
+    /// [`watch_kubelb`](Self::watch_kubelb) and [`watch_ingresses`](Self::watch_ingresses).
     pub fn watch_gateways(&mut self) {
-        let is_needed = |kind: &Kind| kind.watch().is_for_gateways && !self.watched.contains(kind);
+        let is_watched =
+            |kind: &Kind| self.watched.contains(kind) || (self.ingresses.is_enabled() && kind.watch().is_for_ingresses);
+        let is_needed = |kind: &Kind| kind.watch().is_for_gateways && !is_watched(kind);
         self.gateways.kinds = Kind::ALL.iter().copied().filter(is_needed).collect();
         let watches = Watches {
             client: self.roster.client.clone(),

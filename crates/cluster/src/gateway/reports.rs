@@ -4,16 +4,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use loadline_model::gateway::{Report, ResourceId, ResourceKind};
+use loadline_model::{Report, ResourceId, ResourceKind};
 use loadline_objects::kinds::gateway::status_update;
 use loadline_objects::{Kind, ObjectId};
 use tokio::time::Instant;
 
 use super::class::{self, DefaultClass};
+use super::complaints::Complaints;
 use super::detail::Observed;
-use super::infrastructure;
 use super::schedule::{Outcome, Schedule, Task};
 use super::writer::{TaskWriter, Work, now};
+use super::{infrastructure, ingress_status};
 use crate::Cluster;
 use crate::seen::{Revision, Seen};
 
@@ -25,6 +26,7 @@ pub(crate) struct Reports {
     /// The latest report of each object. A `None` stays only until the object has gone.
     latest: BTreeMap<ResourceId, Option<Arc<Report>>>,
     schedule: Schedule,
+    complaints: Complaints,
     /// Every object has been queued since this machine began to lead, and since the last list.
     is_following: bool,
     pub(super) class: DefaultClass,
@@ -81,6 +83,7 @@ impl Reports {
 
     fn forget(&mut self, id: &ResourceId) {
         tasks(id).for_each(|task| self.schedule.forget(&task));
+        self.complaints.forget(id);
         if self.latest.get(id).is_some_and(Option::is_none) {
             self.latest.remove(id);
         }
@@ -90,7 +93,9 @@ impl Reports {
 /// A Gateway's Service comes first, so that it is usually there when the status says that the Gateway is ready.
 fn tasks(id: &ResourceId) -> impl Iterator<Item = Task> {
     let infrastructure = (id.kind == ResourceKind::Gateway).then(|| Task::Infrastructure(id.clone()));
-    infrastructure.into_iter().chain([Task::Status(id.clone())])
+    let has_no_conditions = matches!(id.kind, ResourceKind::Ingress | ResourceKind::IngressClass);
+    let complaints = has_no_conditions.then(|| Task::Complaints(id.clone()));
+    infrastructure.into_iter().chain([Task::Status(id.clone())]).chain(complaints)
 }
 
 impl Cluster {
@@ -108,7 +113,7 @@ impl Cluster {
         }
         while let Some(task) = self.reports.schedule.pop() {
             let work = match &task {
-                Task::Status(id) | Task::Infrastructure(id) => {
+                Task::Status(id) | Task::Infrastructure(id) | Task::Complaints(id) => {
                     self.work_for(&task, id).filter(|_| self.reports.latest.contains_key(id) || !has_report(id))
                 }
                 Task::Class => self.class_work(),
@@ -121,7 +126,7 @@ impl Cluster {
     }
 
     fn queue_everything(&mut self) {
-        let stored = self.gateways.served.keys().flat_map(|kind| self.mirror.of_kind(*kind));
+        let stored = self.gateways.served.keys().chain(&[Kind::Ingress]).flat_map(|kind| self.mirror.of_kind(*kind));
         let ids: Vec<_> =
             stored.filter_map(|(id, _)| id.resource()).chain(self.reports.latest.keys().cloned()).collect();
         self.reports.schedule.push(Task::Class);
@@ -140,8 +145,12 @@ impl Cluster {
             return None;
         }
         match task {
-            Task::Status(_) => self.status_work(task, id.kind, &known.revision, observed, report),
+            Task::Status(_) => self.status_work(task, id, &known.revision, observed, report),
             _ if observed.is_deleting => None,
+            Task::Complaints(_) => {
+                let news = self.reports.complaints.news(id, &known.revision.uid, &report?.diagnostics);
+                (!news.is_empty()).then_some(Work::Complaints(news))
+            }
             _ => {
                 let gateway = infrastructure::Gateway {
                     name: &id.name,
@@ -157,21 +166,28 @@ impl Cluster {
     fn status_work(
         &self,
         task: &Task,
-        kind: ResourceKind,
+        id: &ResourceId,
         revision: &Revision,
         observed: &Observed,
         report: Option<&Arc<Report>>,
     ) -> Option<Work> {
-        if self.reports.schedule.history(task).and_then(|history| history.written_version) == Some(revision.version) {
+        let history = self.reports.schedule.history(task);
+        if history.and_then(|history| history.written_version) == Some(revision.version) {
             return None;
         }
-        let update = status_update(kind, &observed.status(), report.map(Arc::as_ref), &now())?;
-        Some(Work::Status { update, version: revision.version, report: report.cloned() })
+        let (update, contest) = match id.kind {
+            ResourceKind::Ingress => (
+                ingress_status::update(observed, report.map(Arc::as_ref), &self.ingresses)?,
+                ingress_status::contest(id, observed, history.map_or(0, |history| history.total_writes)),
+            ),
+            kind => (status_update(kind, &observed.status(), report.map(Arc::as_ref), &now())?, None),
+        };
+        Some(Work::Status { update, version: revision.version, report: report.cloned(), contest })
     }
 
     fn start(&mut self, task: Task, work: Work) {
         let id = match &task {
-            Task::Status(id) | Task::Infrastructure(id) => id.into(),
+            Task::Status(id) | Task::Infrastructure(id) | Task::Complaints(id) => id.into(),
             Task::Class => class::id(),
         };
         let writer = TaskWriter {

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use loadline_model::gateway::ResourceId;
+use loadline_model::ResourceId;
 use tokio::time::Instant;
 
 use crate::pacing::doubling;
@@ -17,12 +17,16 @@ const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// How often one report is written with no pause, if another writer keeps undoing it.
 const TOLERATED_WRITES: u32 = 3;
 const FIRST_REWRITE_PAUSE: Duration = Duration::from_secs(1);
+/// ingress-nginx writes once a minute, so only a longer pause slows the exchange with it.
+const CONTESTED_PAUSE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Task {
     Status(ResourceId),
     /// Keeps the objects that are made for this Gateway.
     Infrastructure(ResourceId),
+    /// Publishes the diagnostics of an object whose status has no conditions.
+    Complaints(ResourceId),
     /// Creates the chart's GatewayClass.
     Class,
 }
@@ -31,6 +35,8 @@ pub(crate) enum Task {
 pub(crate) enum Outcome {
     /// After a write of status, this has the object's version.
     Written(Option<u128>),
+    /// The status is written, but another controller keeps overwriting it. The text says so.
+    Contested(u128, String),
     /// The object had changed or gone.
     Conflict,
     Failed(String),
@@ -42,6 +48,8 @@ pub(super) struct History {
     /// The version that has the report. It may still differ from it, since an older definition drops newer fields.
     pub written_version: Option<u128>,
     pub failure: Option<String>,
+    /// How often the report has been written, however long ago.
+    pub total_writes: u32,
     failures: u32,
     writes: u32,
     written_at: Option<Instant>,
@@ -130,8 +138,15 @@ impl History {
             Outcome::Written(version) => {
                 let is_recent = self.written_at.is_some_and(|at| now - at < 2 * MAX_PAUSE);
                 let writes = if is_recent { self.writes + 1 } else { 1 };
-                *self = Self { written_version: version, writes, written_at: Some(now), ..Self::default() };
+                let total_writes = self.total_writes.saturating_add(1);
+                *self =
+                    Self { written_version: version, writes, total_writes, written_at: Some(now), ..Self::default() };
                 return doubling(FIRST_REWRITE_PAUSE, writes.saturating_sub(TOLERATED_WRITES), MAX_PAUSE);
+            }
+            Outcome::Contested(version, why) => {
+                self.note(Outcome::Written(Some(version)), now);
+                self.failure = Some(why);
+                return CONTESTED_PAUSE;
             }
             Outcome::Conflict => {}
             Outcome::Failed(why) => self.failure = Some(why),
@@ -144,7 +159,7 @@ impl History {
 #[cfg(test)]
 mod tests {
     use loadline_model::ObjectRef;
-    use loadline_model::gateway::ResourceKind;
+    use loadline_model::ResourceKind;
 
     use super::*;
 
@@ -172,6 +187,7 @@ mod tests {
     fn a_write_that_keeps_failing_or_being_undone_pauses_ever_longer() {
         assert_eq!(pauses(|| Outcome::Conflict), [20, 40, 80, 160, 320, 640]);
         assert_eq!(pauses(|| Outcome::Written(None)), [0, 0, 0, 1000, 2000, 4000]);
+        assert_eq!(pauses(|| Outcome::Contested(1, String::new())), [120_000; 6]);
     }
 
     #[test]

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::{Api, Client};
-use loadline_model::gateway::Report;
-use loadline_model::{Diagnostic, Event, FAILURE_REASON, Severity, printable};
+use loadline_model::{Diagnostic, Event, FAILURE_REASON, Report, printable};
 use loadline_objects::ObjectId;
 use loadline_objects::kinds::gateway::{StatusUpdate, experimental_fields};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Sender;
 
+use super::complaints::{self, Complaint};
+use super::ingress_status::Contest;
 use super::schedule::{Outcome, Task};
 use crate::api::api_at;
 use crate::seen::{Revision, Seen};
@@ -20,15 +21,15 @@ use crate::{FIELD_MANAGER, Message, RequestError, events, request};
 
 /// The most Events for one write. The conditions and `loadline status` have the rest.
 const MAX_EVENTS: usize = 3;
-/// A Service's warnings have the same reason.
-const WARNING_REASON: &str = "LoadBalancerWarning";
 
 pub(super) enum Work {
     Status {
         update: StatusUpdate,
         version: u128,
         report: Option<Arc<Report>>,
+        contest: Option<Contest>,
     },
+    Complaints(Vec<Complaint>),
     /// The steps are taken in order, and the first failure ends them.
     Steps(Vec<Step>),
 }
@@ -77,11 +78,17 @@ fn patch_params() -> PatchParams {
 impl TaskWriter {
     pub async fn run(self, task: Task, work: Work) {
         let written = match work {
-            Work::Status { update, version, report } => self.write_status(&update, version, report).await.map(Some),
-            Work::Steps(steps) => self.take_steps(steps).await.map(|()| None),
+            Work::Status { update, version, report, contest } => {
+                match self.write_status(&update, version, report).await {
+                    Ok(version) => Ok(self.written(version, contest).await),
+                    Err(error) => Err(error),
+                }
+            }
+            Work::Complaints(complaints) => Ok(self.complain(complaints).await),
+            Work::Steps(steps) => self.take_steps(steps).await.map(|()| Outcome::Written(None)),
         };
         let outcome = match written {
-            Ok(version) => Outcome::Written(version),
+            Ok(outcome) => outcome,
             Err(error) if matches!(error.code(), Some(404 | 409)) => Outcome::Conflict,
             Err(error) => self.fail(&task, &error).await,
         };
@@ -92,6 +99,7 @@ impl TaskWriter {
         let action = match task {
             Task::Status(_) => "write the status of",
             Task::Infrastructure(_) => "keep the Service for",
+            Task::Complaints(_) => "publish Events about",
             Task::Class => "create",
         };
         let failure = printable(&format!("cannot {action} {}: {error}", self.id));
@@ -127,12 +135,26 @@ impl TaskWriter {
             Diagnostic::warning("status_full", "status", message)
         });
         let all = experimental.iter().chain(&omitted).chain(&report.diagnostics);
-        let mut told: Vec<_> = all.filter(|diagnostic| diagnostic.severity != Severity::Note).collect();
-        told.sort_by_key(|diagnostic| diagnostic.severity);
-        let event = |diagnostic: &Diagnostic| {
-            Event::warning(if diagnostic.is_error() { FAILURE_REASON } else { WARNING_REASON }, diagnostic.to_string())
-        };
-        told.into_iter().take(MAX_EVENTS).map(event).collect()
+        complaints::events(all).into_iter().take(MAX_EVENTS).collect()
+    }
+
+    async fn written(&self, version: u128, contest: Option<Contest>) -> Outcome {
+        let Some(Contest { message, is_new }) = contest else { return Outcome::Written(Some(version)) };
+        if is_new {
+            self.publish(Event::warning(FAILURE_REASON, &message)).await;
+        }
+        Outcome::Contested(version, message)
+    }
+
+    async fn complain(&self, complaints: Vec<Complaint>) -> Outcome {
+        for Complaint { event, key, is_change } in complaints {
+            let object = (&self.id, self.uid.as_deref().unwrap_or_default());
+            match events::create(&self.client, object, &self.machine, event.clone(), Some(key)).await {
+                Err(error) if error.code() == Some(409) && is_change => self.publish(event).await,
+                _ => self.log(&event),
+            }
+        }
+        Outcome::Written(None)
     }
 
     async fn take_steps(&self, steps: Vec<Step>) -> Result<(), RequestError> {
@@ -172,8 +194,12 @@ impl TaskWriter {
         api_at(&self.client, id.kind, self.version_of(id), &id.namespace)
     }
 
-    async fn publish(&self, event: Event) {
+    fn log(&self, event: &Event) {
         tracing::warn!(object = %self.id, reason = event.reason, "{}", event.message);
+    }
+
+    async fn publish(&self, event: Event) {
+        self.log(&event);
         if let Some(uid) = &self.uid {
             events::publish(&self.client, &self.id, uid, &self.machine, event).await;
         }

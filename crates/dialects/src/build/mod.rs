@@ -10,6 +10,7 @@ mod listener;
 mod members;
 mod placement;
 mod probe;
+pub(crate) mod request_guards;
 mod routing;
 mod sharing;
 mod suites;
@@ -70,5 +71,6 @@ pub(crate) fn intent(
     let mut intent = kubelb::complete(intent, name, service, settings)?;
     rule_conditions.iter().for_each(|(port, conditions)| intent.set_rule_conditions(*port, conditions));
     filters::add_filters(&mut intent, settings);
+    request_guards::add_guards(&mut intent, service, settings);
     Some(intent)
 }

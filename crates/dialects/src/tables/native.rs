@@ -7,6 +7,7 @@ use loadline_model::{
 
 use super::scenarios;
 use crate::build::filters::{REQUEST_HEADERS, RESPONSE_HEADERS};
+use crate::build::request_guards as guards;
 use crate::dialect::Dialect;
 use crate::grammar::Grammar::{
     Address, Addresses, Domain, Domains, Expect, Headers, Host, Name, Names, Networks, Number, Path, Pattern, Pem,
@@ -94,6 +95,16 @@ pub(super) const ONE_LINE: Grammar = Pattern(r"[^\x00-\x1f\x7f-\x9f]{1,128}", "o
 const LABEL: Grammar =
     Pattern("[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?", "a DNS label: up to 63 letters, digits and inner hyphens");
 
+const SECRET_TYPES: &[(&str, Word)] = &[("auth-file", Word::Flag(false)), ("auth-map", Word::Flag(true))];
+const SATISFY: &[(&str, Word)] = &[("all", Word::Flag(false)), ("any", Word::Flag(true))];
+const URL: Grammar = Pattern("https?://[!-~]+", "a URL that starts with http:// or https://");
+const HEADER_NAMES: Grammar = Pattern(r"[-\w]+(\s*,\s*[-\w]+)*", "header names, separated by commas");
+const SIZE: Grammar = Pattern("[1-9][0-9]{0,9}[kKmMgG]?", "a number of bytes above 0, perhaps with k, m or g");
+
+const PASSWORDS: &str = "a_password_is_asked_for_and_follows_its_secret";
+const AUTH_SERVER: &str = "an_authentication_server_decides_and_names_the_user";
+const RANGES: &str = "ranges_judge_the_client_that_a_trusted_proxy_names";
+const RATES: &str = "each_client_has_its_own_rate_and_an_exempt_one_has_none";
 const ZONES: &str = "each_zone_gets_an_address_from_its_preferred_pool";
 const FORWARDED: &str = "the_forwarded_headers_follow_their_keys";
 const PROBE_FORMS: &str = "a_probe_has_its_method_version_path_and_status";
@@ -387,6 +398,108 @@ const ROWS: &[Row] = &[
         .example(r#"{"Strict-Transport-Security": "max-age=31536000", "Server": null}"#)
         .doc("Sets or removes headers of each response, including Loadline's own redirects and gateway errors.")
         .scenario("keys_set_and_remove_headers_of_requests_and_responses"),
+    Row::new("trusted-proxies", Networks, guards::TRUSTED_PROXIES)
+        .per_port()
+        .only(TO_HTTP)
+        .example("10.0.0.0/8")
+        .doc(
+            "Proxies whose X-Forwarded-For, -Proto and -Port are believed. Ranges and limits then judge the client \
+             that they name.",
+        )
+        .scenario(RANGES),
+    Row::new("request-source-ranges", Networks, guards::SOURCE_RANGES)
+        .per_port()
+        .only(TO_HTTP)
+        .example("192.0.2.0/24")
+        .doc("Answers 403 to other clients. Unlike a Service's source ranges, it follows `trusted-proxies`.")
+        .scenario(RANGES),
+    Row::new("auth-secret", Name, guards::AUTH_SECRET)
+        .per_port()
+        .only(TO_HTTP)
+        .example("users")
+        .doc(
+            "Asks for a password, which this Opaque Secret must have. While the Secret is unusable, the port answers \
+             503.",
+        )
+        .scenario(PASSWORDS),
+    Row::new("auth-secret-type", Words(SECRET_TYPES), guards::KEY_FOR_EACH_USER)
+        .default("auth-file")
+        .per_port()
+        .only("with auth-secret")
+        .example("auth-map")
+        .doc("Whether the Secret has an htpasswd file under the key `auth`, or a key with a hash for each user.")
+        .scenario(PASSWORDS),
+    Row::new("auth-realm", ONE_LINE, guards::AUTH_REALM)
+        .per_port()
+        .only("with auth-secret")
+        .example("Staff only")
+        .doc("The text that a browser shows when it asks for the password.")
+        .scenario(PASSWORDS),
+    Row::new("auth-url", URL, guards::AUTH_URL)
+        .per_port()
+        .only(TO_HTTP)
+        .example("http://login.auth.svc/check")
+        .doc(
+            "Asks this URL about each request. 2xx lets it pass, 401 and 403 reach the client, and anything else \
+             gives 500.",
+        )
+        .scenario(AUTH_SERVER),
+    Row::new("auth-signin", URL, guards::AUTH_SIGNIN)
+        .per_port()
+        .only("with auth-url")
+        .example("https://login.example.com/start")
+        .doc("Turns a 401 into a redirect to this URL, with the client's URL in the parameter `rd`.")
+        .scenario(AUTH_SERVER),
+    Row::new("auth-response-headers", HEADER_NAMES, guards::AUTH_HEADERS)
+        .per_port()
+        .only("with auth-url")
+        .example("X-User, X-Email")
+        .doc("The headers to copy from that URL's answer to the request. A client's own never pass.")
+        .scenario(AUTH_SERVER),
+    Row::new("satisfy", Words(SATISFY), guards::SATISFY_ANY)
+        .default("all")
+        .per_port()
+        .only("with auth-secret or auth-url")
+        .example("any")
+        .doc("Whether a request must pass all of `request-source-ranges`, `auth-secret` and `auth-url`, or any one.")
+        .scenario(RANGES),
+    Row::new("requests-per-second", Number(1..=1_000_000), guards::PER_SECOND)
+        .per_port()
+        .only(TO_HTTP)
+        .example("10")
+        .doc("Each client address's rate on each machine. A request beyond it and its burst gets 429.")
+        .scenario(RATES),
+    Row::new("requests-per-minute", Number(1..=1_000_000), guards::PER_MINUTE)
+        .per_port()
+        .only(TO_HTTP)
+        .example("300")
+        .doc("The same for a minute. A request must pass both rates.")
+        .scenario(RATES),
+    Row::new("request-burst-multiplier", Number(0..=1000), guards::BURST_MULTIPLIER)
+        .default("5")
+        .per_port()
+        .only("with requests-per-second or requests-per-minute")
+        .example("2")
+        .doc("A client may be ahead of a rate by this many times the rate's requests.")
+        .scenario(RATES),
+    Row::new("requests-at-once", Number(1..=1_000_000), guards::AT_ONCE)
+        .per_port()
+        .only(TO_HTTP)
+        .example("20")
+        .doc("The most requests that a client address may have under way on each machine. A further one gets 429.")
+        .scenario("a_client_has_only_so_many_requests_under_way"),
+    Row::new("rate-limit-exempt", Networks, guards::EXEMPT)
+        .per_port()
+        .only("with a limit on requests")
+        .example("10.0.0.0/8")
+        .doc("Clients to which the three limits on requests don't apply.")
+        .scenario(RATES),
+    Row::new("body-limit", SIZE, guards::BODY_LIMIT)
+        .per_port()
+        .only(TO_HTTP)
+        .example("8m")
+        .doc("Answers 413 to a request with a larger body. The suffixes are powers of 1024.")
+        .scenario("a_body_beyond_the_limit_gets_413"),
     Row::new("redirect", Words(FLAGS), Setting::Redirect)
         .default("false")
         .per_port()

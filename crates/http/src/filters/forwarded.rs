@@ -2,24 +2,24 @@
 
 use loadline_model::{Forwarded, ForwardedFor};
 
-use super::ClientInfo;
+use super::Context;
 use crate::Fields;
 
 const FORWARDED_FOR: &str = "x-forwarded-for";
 
-pub(super) fn on_request<'a>(forwarded: Forwarded, fields: &mut Fields<'a>, client: &'a ClientInfo) {
+pub(super) fn on_request<'a>(forwarded: Forwarded, fields: &mut Fields<'a>, context: &Context<'a>) {
     match forwarded.client {
         ForwardedFor::Append => {
-            fields.append(FORWARDED_FOR, client.address.as_bytes());
+            fields.append(FORWARDED_FOR, context.client.address.as_bytes());
             fields.join(FORWARDED_FOR, b", ");
         }
         ForwardedFor::Preserve => {}
         ForwardedFor::Remove => fields.remove(FORWARDED_FOR),
     }
     if forwarded.proto {
-        fields.set("x-forwarded-proto", if client.has_tls { "https" } else { "http" }.as_bytes());
+        fields.set("x-forwarded-proto", context.scheme().as_bytes());
     }
     if forwarded.port {
-        fields.set("x-forwarded-port", client.listener.port().to_string().into_bytes());
+        fields.set("x-forwarded-port", context.port().to_string().into_bytes());
     }
 }

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
-use loadline_model::{Header, HeaderEdits, HeaderModifier};
+use loadline_model::{Header, HeaderEdits, HeaderModifier, Template};
 
-use crate::Fields;
+use super::{Context, Step};
+use crate::fields::is_read_as;
+use crate::{Fields, RequestHead, is_host};
 
 pub(super) fn edit(edits: &HeaderEdits, fields: &mut Fields<'_>) {
     for (name, value) in edits {
@@ -30,6 +32,24 @@ pub(super) fn modify(modifier: &HeaderModifier, fields: &mut Fields<'_>) {
         }
     }
     modifier.remove.iter().filter(|name| header_fault(name, None).is_none()).for_each(|name| fields.remove(name));
+}
+
+/// Applies the templates whose names have no [fault](header_fault), and one for Host.
+pub(super) fn expand(templates: &[(String, Template)], head: &mut RequestHead<'_>, context: &Context<'_>) -> Step {
+    head.keep_received();
+    for (name, template) in templates {
+        let value = context.expand_header(template, head);
+        if name == "host" && (value.is_empty() || !is_host(value.as_bytes())) {
+            return Step::Fail;
+        }
+        if name == "host" || header_fault(name, None).is_none() {
+            head.fields.retain(|other| !is_read_as(other, name));
+            if !value.is_empty() {
+                head.fields.append(name.clone(), value.into_bytes());
+            }
+        }
+    }
+    Step::Continue
 }
 
 /// Of entries with the same name only the first counts. HTTP/2 allows no space around a value.
@@ -70,7 +90,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::testing::{Exchange, filter, lines};
+    use crate::testing::{Exchange, filter, lines, template, tls_client, trusting};
 
     fn headers(pairs: &[(&str, &str)]) -> Value {
         pairs.iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
@@ -86,6 +106,31 @@ mod tests {
         let (_, response) = exchange.response(&[filter(json!({"modifyRequestHeaders": modifier}))], &[("d", "1")]);
         assert_eq!(lines(&exchange.head.fields), ["a: new", "b: 1,2,3", "c: 1", "cookie: x=1; y=2"]);
         assert_eq!(response, ["d: 1"]);
+    }
+
+    fn templates(pairs: &[(&str, &str)]) -> [loadline_model::Filter; 1] {
+        let pairs = Vec::from_iter(pairs.iter().map(|(name, text)| (name, template(text))));
+        [filter(json!({"requestTemplates": pairs}))]
+    }
+
+    #[test]
+    fn templates_read_the_clients_headers_and_an_empty_value_removes_every_spelling() {
+        let mut exchange = Exchange::get("/", &[("a", "one two"), ("x-b", "1"), ("X_B", "2"), ("host", "a.test")]);
+        let pairs = [("a", "new"), ("c", "$http_a"), ("x-b", "$arg_b"), ("host", "in.$host"), ("content-length", "1")];
+        exchange.request(&templates(&pairs));
+        assert_eq!(lines(&exchange.head.fields), ["a: new", "c: one two", "host: in.a.test"]);
+    }
+
+    #[test]
+    fn a_template_that_makes_no_host_refuses_the_request() {
+        assert!(matches!(Exchange::get("/?h=a/b", &[]).request(&templates(&[("host", "$arg_h")])), Step::Fail));
+    }
+
+    #[test]
+    fn headers_for_https_are_sent_only_over_tls() {
+        let filters = [trusting("0.0.0.0/0"), filter(json!({"httpsResponseHeaders": {"a": "1"}}))];
+        assert_eq!(Exchange::of(&tls_client(), "/", &[]).response(&filters, &[("a", "0")]).1, ["a: 1"]);
+        assert!(Exchange::get("/", &[("x-forwarded-proto", "https")]).response(&filters, &[]).1.is_empty());
     }
 
     #[test]

@@ -2,11 +2,11 @@
 
 use loadline_model::Redirect;
 
-use super::{ClientInfo, Step, path_change};
+use super::{Context, Step, path_change};
 use crate::{LocalResponse, RequestHead, is_host, without_port};
 
-pub(super) fn on_request(redirect: &Redirect, head: &RequestHead<'_>, client: &ClientInfo) -> Step {
-    match (redirect.status, origin(redirect, head, client), target(redirect, head)) {
+pub(super) fn on_request(redirect: &Redirect, head: &RequestHead<'_>, context: &Context<'_>) -> Step {
+    match (redirect.status, origin(redirect, head, context), target(redirect, head)) {
         (status @ (301..=303 | 307 | 308), Some(origin), Some(target)) => {
             Step::Respond(LocalResponse::text(status, "").with_field("location", origin + &target))
         }
@@ -15,11 +15,12 @@ pub(super) fn on_request(redirect: &Redirect, head: &RequestHead<'_>, client: &C
 }
 
 /// The scheme, the host and the port, which is left out if it is the scheme's usual one.
-fn origin(redirect: &Redirect, head: &RequestHead<'_>, client: &ClientInfo) -> Option<String> {
-    let scheme = redirect.scheme.as_deref().unwrap_or(if client.has_tls { "https" } else { "http" });
+fn origin(redirect: &Redirect, head: &RequestHead<'_>, context: &Context<'_>) -> Option<String> {
+    let scheme = redirect.scheme.as_deref().unwrap_or(context.scheme());
     let usual_port = usual_port(scheme)?;
-    let port = redirect.port.unwrap_or(if redirect.scheme.is_some() { usual_port } else { client.listener.port() });
-    let listener = client.listener.to_string();
+    let of_client = context.port_of_client().filter(|_| redirect.scheme.is_none());
+    let port = redirect.port.or(of_client).unwrap_or(usual_port);
+    let listener = context.client.listener.to_string();
     let of_request = head.host().map(without_port).filter(|host| !host.is_empty());
     let host = redirect.host.as_deref().or(of_request).unwrap_or(without_port(&listener));
     let port = if port == usual_port { String::new() } else { format!(":{port}") };
@@ -46,7 +47,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::Context;
+    use crate::ClientInfo;
     use crate::testing::{Exchange, filter};
 
     /// The location for a request to `listener`, which has TLS if its port ends in 443.

@@ -7,6 +7,7 @@ use crate::{RequestHead, is_host};
 
 /// A change applies to the path that has matched, so a backend's takes the place of its route's.
 pub(super) fn on_request(rewrite: &Rewrite, head: &mut RequestHead<'_>) -> Step {
+    head.keep_received();
     if let Some(host) = &rewrite.host {
         if host.is_empty() || !is_host(host.as_bytes()) {
             return Step::Fail;
@@ -16,7 +17,7 @@ pub(super) fn on_request(rewrite: &Rewrite, head: &mut RequestHead<'_>) -> Step 
     // The target `*` names no resource, so it has no path to change.
     if let Some(change) = rewrite.path.as_ref().filter(|_| head.target != "*") {
         let Some(path) = path_change::apply(change, head.matched_path()) else { return Step::Fail };
-        head.rewrite_path(path);
+        head.set_path(path);
     }
     Step::Continue
 }

@@ -26,12 +26,17 @@ pub(super) fn on_request(cookie: &StickyCookie, fields: &mut Fields<'_>) -> Opti
 fn take_mark(cookie: &StickyCookie, pair: &mut Vec<u8>) -> Option<u64> {
     let (StickyCookie::Inserted { name, .. } | StickyCookie::Marked { name }) = cookie;
     let start = value_start(pair, name)?;
-    let mark = u64::from_str_radix(str::from_utf8(pair.get(start..start + DIGITS)?).ok()?, 16).ok()?;
+    let mark = read_mark(&pair[start..])?;
     if let StickyCookie::Marked { .. } = cookie {
         pair.get(start + DIGITS).filter(|byte| **byte == SEPARATOR)?;
         pair.drain(start..=start + DIGITS);
     }
     Some(mark)
+}
+
+/// The mark that a cookie's value starts with.
+pub(super) fn read_mark(value: &[u8]) -> Option<u64> {
+    u64::from_str_radix(str::from_utf8(value.get(..DIGITS)?).ok()?, 16).ok()
 }
 
 /// Has the client remember the member that has answered.

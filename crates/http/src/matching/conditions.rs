@@ -15,6 +15,7 @@ pub(super) enum Condition<'a> {
     Method(&'a str),
     Header(&'a str, &'a ValueMatch),
     Query(&'a str, &'a ValueMatch),
+    Cookie(&'a str, &'a ValueMatch),
 }
 
 impl<'a> Condition<'a> {
@@ -28,17 +29,19 @@ impl<'a> Condition<'a> {
         let sni = conditions.sni.as_ref().filter(|_| conditions.host.is_some()).map(Self::Sni);
         let headers = conditions.headers.iter().map(|(name, value)| Self::Header(name, value));
         let query = conditions.query.iter().map(|(name, value)| Self::Query(name, value));
-        sni.into_iter().chain(conditions.method.as_deref().map(Self::Method)).chain(headers).chain(query)
+        let cookies = conditions.cookies.iter().map(|(name, value)| Self::Cookie(name, value));
+        sni.into_iter().chain(conditions.method.as_deref().map(Self::Method)).chain(headers).chain(query).chain(cookies)
     }
 
     pub fn holds(self, input: &NormalInput<'_>) -> bool {
         match self {
             Self::Sni(wanted) => input.sni.as_ref().is_some_and(|name| names::matches(wanted, name)),
             Self::Host(wanted) => input.host.as_ref().is_some_and(|name| names::matches(wanted, name)),
-            Self::Path(wanted) => PathTest::any_of(wanted).any(|test| test.holds(input)),
+            Self::Path(wanted) => PathTest::any_of(wanted, input.semantics).any(|test| test.holds(input)),
             Self::Method(wanted) => input.method() == Some(wanted),
             Self::Header(name, wanted) => input.header(name).is_some_and(|value| value_matches(wanted, &value)),
             Self::Query(name, wanted) => input.parameter(name).is_some_and(|value| parameter_matches(wanted, value)),
+            Self::Cookie(name, wanted) => input.cookie(name).is_some_and(|value| value_matches(wanted, value)),
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use loadline_model::{HostMatch, Match, PathMatch, Route, ValueMatch, quoted};
+use loadline_model::{HostMatch, Match, PathMatch, Route, Semantics, ValueMatch, quoted};
 
 use super::conditions::Condition;
 use super::input::NormalInput;
 use super::{MatchInput, RouteId, RouteIndex};
-use crate::percent;
+use crate::{nginx_path, percent};
 
 const MAX_MISSES: usize = 10;
 
@@ -55,7 +55,7 @@ enum Distance {
 impl RouteIndex {
     pub fn explain(&self, input: MatchInput<'_>) -> Explanation {
         let route = self.find(input);
-        let mut input = NormalInput::without_path(input);
+        let mut input = NormalInput::without_path(input, self.table.semantics);
         input.read_path();
         let host = self.host_number(input.name());
 
@@ -71,7 +71,7 @@ impl RouteIndex {
             };
             Miss { route, why, is_near: loss.is_near(&input) }
         });
-        Explanation { misses: misses.collect(), normal_path: input.path.map(String::from), host, route }
+        Explanation { misses: misses.collect(), normal_path: shown_path(&input), host, route }
     }
 
     fn all_routes(&self) -> impl Iterator<Item = (RouteId, &Route)> {
@@ -153,7 +153,7 @@ fn failure(condition: Condition<'_>, input: &NormalInput<'_>) -> String {
         Condition::Host(name) => (format!("the host {}", quoted(&name.to_string())), input.host.as_deref().map(quoted)),
         Condition::Path(wanted) => {
             let (words, path) = path_words(wanted);
-            (format!("{words} {}", quoted(path)), input.path.as_deref().map(quoted))
+            (format!("{words} {}", quoted(path)), shown_path(input).as_deref().map(quoted))
         }
         Condition::Method(method) => (format!("the method {}", quoted(method)), input.method().map(quoted)),
         Condition::Header(name, wanted) => {
@@ -163,8 +163,22 @@ fn failure(condition: Condition<'_>, input: &NormalInput<'_>) -> String {
             format!("the query parameter {} {}", quoted(name), value_words(wanted)),
             input.parameter(name).map(|value| lossy(&percent::decode(value))),
         ),
+        Condition::Cookie(name, wanted) => {
+            (format!("the cookie {} {}", quoted(name), value_words(wanted)), input.cookie(name).map(lossy))
+        }
     };
     format!("it needs {needed}, but the request has {}", found.as_deref().unwrap_or("none"))
+}
+
+/// A path that nginx has decoded may have any byte, so those that are no text get their escapes back.
+fn shown_path(input: &NormalInput<'_>) -> Option<String> {
+    let path = input.path.as_deref()?;
+    if input.semantics != Semantics::Nginx {
+        return Some(path.into());
+    }
+    let mut shown = String::new();
+    percent::push_text(&mut shown, &nginx_path::bytes(path), &[]);
+    Some(shown)
 }
 
 fn path_words(wanted: &PathMatch) -> (&'static str, &str) {

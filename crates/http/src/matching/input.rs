@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::{RequestHead, path};
+use loadline_model::Semantics;
+
+use crate::{RequestHead, nginx_path, path};
 
 /// What routes can match on. A part that the listener can't see is `None`, and no condition on it holds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,16 +42,20 @@ pub(super) struct NormalInput<'a> {
     /// This is `None` until [`read_path`](Self::read_path) is called.
     pub path: Option<Cow<'a, str>>,
     pub path_as_sent: Option<&'a str>,
+    pub semantics: Semantics,
     head: Option<&'a RequestHead<'a>>,
 }
 
 impl<'a> NormalInput<'a> {
-    pub fn without_path(MatchInput { sni, host, path, head }: MatchInput<'a>) -> Self {
-        Self { sni: sni.map(normal_name), host: host.map(normal_name), path: None, path_as_sent: path, head }
+    pub fn without_path(MatchInput { sni, host, path, head }: MatchInput<'a>, semantics: Semantics) -> Self {
+        Self { sni: sni.map(normal_name), host: host.map(normal_name), path: None, path_as_sent: path, semantics, head }
     }
 
     pub fn read_path(&mut self) {
-        self.path = self.path_as_sent.map(path::normal);
+        self.path = match self.semantics {
+            Semantics::Nginx => self.path_as_sent.map(nginx_path::normal),
+            _ => self.path_as_sent.map(path::normal),
+        };
     }
 
     /// The name that chooses the virtual host.
@@ -64,6 +70,10 @@ impl<'a> NormalInput<'a> {
     /// The values of a repeated header count as one list.
     pub fn header(&self, name: &str) -> Option<Cow<'a, [u8]>> {
         self.head?.fields.combined(name)
+    }
+
+    pub fn cookie(&self, name: &str) -> Option<&'a [u8]> {
+        self.head?.fields.cookie(name)
     }
 
     /// The first value of a query parameter, still with its escapes.

@@ -4,6 +4,8 @@ mod conditions;
 mod explain;
 mod input;
 mod names;
+#[cfg(test)]
+mod nginx_tests;
 mod path_test;
 mod paths;
 mod prefixes;
@@ -17,9 +19,11 @@ use std::sync::Arc;
 pub use explain::{Explanation, Miss};
 pub use input::{MatchInput, without_port};
 use input::{NormalInput, normal_name};
-use loadline_model::{Match, Route, RouteTable, VirtualHost};
+use loadline_model::{Match, PathMatch, Route, RouteTable, Semantics, VirtualHost};
 use names::NameIndex;
 use paths::{Candidate, PathIndex};
+
+use crate::RequestHead;
 
 /// A route's place in its [`RouteTable`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +66,11 @@ impl RouteIndex {
         Self {
             named_hosts,
             default_host: table.hosts.iter().position(|host| host.names.is_empty()),
-            hosts: table.hosts.iter().map(|host| needs_index(host).then(|| HostIndex::new(host).into())).collect(),
+            hosts: table
+                .hosts
+                .iter()
+                .map(|host| needs_index(host).then(|| HostIndex::new(host, table.semantics).into()))
+                .collect(),
             table,
         }
     }
@@ -91,7 +99,7 @@ impl RouteIndex {
         if !self.has_choices() && self.default_host.is_some() {
             return Some(RouteId { host: 0, route: 0 });
         }
-        let mut input = NormalInput::without_path(input);
+        let mut input = NormalInput::without_path(input, self.table.semantics);
         let host = self.host_number(input.name())?;
         let Some(index) = &self.hosts[host] else { return Some(RouteId { host, route: 0 }) };
         if index.reads_path {
@@ -100,17 +108,27 @@ impl RouteIndex {
         Some(RouteId { host, route: index.first_match(&self.table.hosts[host].routes, &input)? })
     }
 
+    /// Gives `$1` to `$9` their values in the filters of the route that has taken a request, if its path is a pattern.
+    pub fn note_captures(&self, id: RouteId, head: &mut RequestHead<'_>) {
+        if self.table.semantics == Semantics::Nginx
+            && let Some(Match { path: Some(PathMatch::Pattern(pattern)), .. }) =
+                self.route(id).and_then(|route| route.matches.first())
+        {
+            head.set_pattern(pattern);
+        }
+    }
+
     fn host_number(&self, name: Option<&str>) -> Option<usize> {
         name.and_then(|name| self.named_hosts.find(name).find_map(|number| *number)).or(self.default_host)
     }
 }
 
 impl HostIndex {
-    fn new(host: &VirtualHost) -> Self {
+    fn new(host: &VirtualHost, semantics: Semantics) -> Self {
         let mut index = Self::default();
         for (number, route) in host.routes.iter().enumerate() {
             if route.matches.is_empty() {
-                index.any_name.add(number, 0, &Match::default());
+                index.any_name.add(number, 0, &Match::default(), semantics);
             }
             for (place, conditions) in route.matches.iter().enumerate() {
                 index.reads_path |= conditions.path.is_some();
@@ -119,7 +137,7 @@ impl HostIndex {
                     Match { sni: Some(name), .. } => index.by_sni.entry(name),
                     _ => Some(&mut index.any_name),
                 };
-                paths.into_iter().for_each(|paths| paths.add(number, place, conditions));
+                paths.into_iter().for_each(|paths| paths.add(number, place, conditions, semantics));
             }
         }
         let named = index.by_host.values_mut().chain(index.by_sni.values_mut());

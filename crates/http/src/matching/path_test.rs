@@ -1,6 +1,6 @@
 //! A route's condition on the path, brought into the form that requests are compared in.
 
-use loadline_model::{PathMatch, Pattern};
+use loadline_model::{PathMatch, Pattern, Semantics};
 
 use super::input::NormalInput;
 use crate::{path, percent};
@@ -18,8 +18,15 @@ pub(super) enum PathTest {
 
 impl PathTest {
     /// The condition holds if any one of these tests does.
-    pub fn any_of(wanted: &PathMatch) -> impl Iterator<Item = Self> {
+    pub fn any_of(wanted: &PathMatch, semantics: Semantics) -> impl Iterator<Item = Self> {
+        // nginx compares a decoded path with the configured text as it is written.
+        let is_literal = semantics == Semantics::Nginx;
         let tests = match wanted {
+            PathMatch::Exact(exact) if is_literal => [Some(Self::Exact(exact.as_str().into())), None],
+            PathMatch::SegmentPrefix(prefix) if is_literal => {
+                [Some(Self::Under(prefix.trim_end_matches('/').into())), None]
+            }
+            PathMatch::PlainPrefix(prefix) if is_literal => [Some(Self::StartsWith(prefix.as_str().into())), None],
             PathMatch::Exact(exact) => [Some(Self::Exact(path::normal(exact).into())), None],
             PathMatch::SegmentPrefix(prefix) => [Some(Self::Under(path::normal_prefix(prefix).into())), None],
             PathMatch::PlainPrefix(prefix) => Self::of_plain_prefix(prefix),

@@ -1,6 +1,6 @@
 //! Looks a path up among the matches that share a host name.
 
-use loadline_model::{Match, Route};
+use loadline_model::{Match, Route, Semantics};
 
 use super::conditions::Condition;
 use super::input::NormalInput;
@@ -48,11 +48,11 @@ impl Candidate {
 
 impl PathIndex {
     /// Adds the match at `place` of a route. Add the routes in their order, and then call [`finish`](Self::finish).
-    pub fn add(&mut self, route: usize, place: usize, conditions: &Match) {
+    pub fn add(&mut self, route: usize, place: usize, conditions: &Match, semantics: Semantics) {
         let unindexed = Condition::unindexed(conditions).next().map(|_| place);
         let candidate = |path| Candidate { route, path, unindexed };
         match &conditions.path {
-            Some(wanted) => self.scanned.extend(PathTest::any_of(wanted).map(Some).map(candidate)),
+            Some(wanted) => self.scanned.extend(PathTest::any_of(wanted, semantics).map(Some).map(candidate)),
             None => self.scanned.push(candidate(None)),
         }
     }

@@ -71,7 +71,7 @@ fn the_index_agrees_with_a_plain_scan() {
             let head = head(dice.pick(&["GET", "PUT"]), &target, &fields);
             let input = MatchInput::of(Some(&sni), &head);
 
-            let mut normal = NormalInput::without_path(input);
+            let mut normal = NormalInput::without_path(input, Semantics::Native);
             normal.read_path();
             let holds = |conditions| Condition::all(conditions).all(|condition| condition.holds(&normal));
             let expected = index.table().hosts[0].routes.iter().position(|route| route.matches.iter().any(holds));

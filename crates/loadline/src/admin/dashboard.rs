@@ -5,8 +5,8 @@ use loadline_model::{Diagnostic, Severity, Verdict};
 use loadline_proxy::LATENCY_BOUNDS;
 
 use super::view::{
-    AttachedView, BalancerView, CertificateView, GatewayListenerView, GatewayView, ListenerView, MemberView, RuleView,
-    ShareView, StatusView,
+    AttachedView, BalancerView, CertificateView, GatewayListenerView, GatewayView, IngressState, IngressView,
+    ListenerView, MemberView, RuleView, ShareView, StatusView,
 };
 
 const ROWS_A_PAGE: usize = 100;
@@ -128,6 +128,9 @@ impl BalancerView {
             () if self.gateway.as_ref().is_some_and(GatewayView::has_faults) => {
                 ("warn", "listeners or routes at fault")
             }
+            () if self.ingresses.iter().flatten().any(|ingress| ingress.class() == "bad") => {
+                ("warn", "Ingresses refused")
+            }
             () if self.verdict == Verdict::Warn => ("warn", "warnings"),
             () => ("good", "serving"),
         }
@@ -135,7 +138,8 @@ impl BalancerView {
 
     fn searchable(&self) -> String {
         let names = self.display_name.iter().chain(&self.hostname).chain([&self.dialect, &self.project]);
-        let names = names.chain(Some(&self.kind).filter(|kind| *kind == "Gateway")).cloned();
+        let names =
+            names.chain(Some(&self.kind).filter(|kind| ["Gateway", "IngressClass"].contains(&kind.as_str()))).cloned();
         let tags = self.tags.iter().map(|(key, value)| format!("{key}={value}"));
         let identity = [format!("{}/{}", self.namespace, self.name), self.address_list(), self.port_list()];
         identity.into_iter().chain(names).chain(tags).collect::<Vec<_>>().join(" ").to_lowercase()
@@ -209,6 +213,26 @@ impl AttachedView {
     pub fn shown_diagnostics(&self) -> (Vec<&Diagnostic>, usize) {
         first_of(self.diagnostics.iter().collect(), MAX_DIAGNOSTICS)
     }
+}
+
+impl IngressView {
+    fn class(&self) -> &'static str {
+        match self.state {
+            IngressState::Refused => "bad",
+            IngressState::WithDifferences => "warn",
+            IngressState::Unchanged => "good",
+        }
+    }
+
+    fn shown_diagnostics(&self) -> (Vec<&Diagnostic>, usize) {
+        first_of(self.diagnostics.iter().collect(), MAX_DIAGNOSTICS)
+    }
+}
+
+fn shown_ingresses(ingresses: &[IngressView]) -> (Vec<&IngressView>, usize) {
+    let mut ingresses: Vec<_> = ingresses.iter().collect();
+    ingresses.sort_by_key(|ingress| ingress.state);
+    first_of(ingresses, ROWS_A_PAGE)
 }
 
 impl MemberView {

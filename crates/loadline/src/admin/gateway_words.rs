@@ -2,7 +2,7 @@
 
 use loadline_model::Verdict;
 
-use super::view::{AttachedView, ConditionView, GatewayListenerView, ListenerView, RuleView, ShareView};
+use super::view::{AttachedView, ConditionView, GatewayListenerView, ListenerView, MemberView, RuleView, ShareView};
 use crate::route_words::percent;
 
 /// These conditions report a fault when they hold. All others report one when they don't.
@@ -50,6 +50,10 @@ impl RuleView {
         Some(format!("{}{rule}{listener}", self.owner.as_ref()?))
     }
 
+    pub fn is_of_ingress(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.starts_with("Ingress "))
+    }
+
     pub fn shares_in_words(&self) -> String {
         let shares: Vec<_> = self.shares.iter().map(|share| format!("{} ({})", share.name(), share.weight)).collect();
         if shares.is_empty() { "nobody".into() } else { shares.join(", ") }
@@ -85,7 +89,13 @@ impl ListenerView {
         let weighted: Vec<&ShareView> = rule.shares.iter().filter(|share| share.weight > 0).collect();
         match rule.local_status {
             Some(500) => vec![format!("{source} gets 500: one of its filters can't be applied")],
+            Some(503) => vec![format!("{source} gets 503: it is refused, as its diagnostics explain")],
             Some(_) => Vec::new(),
+            // An Ingress's backend that can't serve leaves its share to the others.
+            None if rule.is_of_ingress() => {
+                let is_served = weighted.iter().flat_map(|share| self.members_of(share)).any(MemberView::is_usable);
+                Vec::from_iter((!is_served).then(|| format!("{source} gets 503: no backend has a usable member")))
+            }
             None if weighted.is_empty() => vec![format!("{source} {}: it has no backend with a weight", outcome(500))],
             None => weighted.into_iter().filter_map(fault).collect(),
         }

@@ -39,7 +39,7 @@ pub enum Command {
     Run(Box<RunArgs>),
     /// Judge manifests offline; exit 1 if any is rejected, 2 if any is unreadable
     Check(CheckArgs),
-    /// Rewrite any dialect's keys as native ones, keeping comments and layout
+    /// Rewrite any dialect's keys as native ones, keeping comments and layout, and Ingresses as Gateway API
     Convert(ConvertArgs),
     /// Check this machine or a cluster before an install; exit 1 if something stands in the way
     Doctor(DoctorArgs),
@@ -98,7 +98,7 @@ pub struct CheckArgs {
 
 #[derive(Debug, Args)]
 pub struct StatusArgs {
-    /// One balancer's Service or Gateway
+    /// One balancer's Service or Gateway, or the bare name of an IngressClass
     #[arg(value_name = "NAMESPACE/NAME")]
     pub service: Option<String>,
     /// Only balancers with this tag; may be repeated

@@ -9,7 +9,9 @@ use clap::{ArgGroup, Args, Parser, ValueEnum};
 use loadline_model::{Classless, Host};
 use loadline_planner::{Options, Site};
 
-use super::values::{dialect, dns_address, dns_server, dns_zone, key_prefix, peer, peer_address, webhook_address};
+use super::values::{
+    class_name, dialect, dns_address, dns_server, dns_zone, key_prefix, peer, peer_address, webhook_address,
+};
 use super::{DEFAULT_ADMIN, DEFAULT_BPF_FS, DEFAULT_NAMESPACE, DEFAULT_STATE, DEFAULT_TUNNEL_PORT, Format};
 
 #[derive(Debug, Parser)]
@@ -36,7 +38,7 @@ pub struct RunArgs {
     /// The zone's servers as resolvers reach them, by name or address; may be repeated [default: every machine's address]
     #[arg(long, env = "LOADLINE_DNS_SERVER", value_name = "NAME|IP", value_delimiter = ',', value_parser = dns_server, requires = "dns_zone")]
     pub dns_server: Vec<Host>,
-    /// On a cluster, read TLS Secrets only in Loadline's own namespace
+    /// On a cluster, read Secrets only in Loadline's own namespace
     #[arg(long, env = "LOADLINE_OWN_SECRETS_ONLY", value_parser = BoolishValueParser::new())]
     pub own_secrets_only: bool,
     /// Serves health, metrics, status and the dashboard
@@ -59,6 +61,9 @@ pub struct RunArgs {
     /// On a cluster, watch and serve no object of Gateway API
     #[arg(long, env = "LOADLINE_DISABLE_GATEWAY_API", value_parser = BoolishValueParser::new())]
     pub disable_gateway_api: bool,
+    /// On a cluster, watch and serve no Ingress
+    #[arg(long, env = "LOADLINE_DISABLE_INGRESS", value_parser = BoolishValueParser::new())]
+    pub disable_ingress: bool,
     /// On a cluster, create the GatewayClass loadline for this Helm release once Gateway API is installed
     #[arg(long, env = "LOADLINE_CREATE_GATEWAY_CLASS", value_name = "RELEASE")]
     pub create_gateway_class: Option<String>,
@@ -172,6 +177,9 @@ pub struct ReadingArgs {
     /// Serve the UDP ports that the managed dialect skips
     #[arg(long, env = "LOADLINE_MANAGED_UDP", value_parser = BoolishValueParser::new())]
     pub managed_udp: bool,
+    /// Also serve the Ingresses of this class, which is another controller's, such as nginx; may be repeated
+    #[arg(long, env = "LOADLINE_INGRESS_CLASS", value_name = "NAME", value_delimiter = ',', value_parser = class_name)]
+    pub ingress_class: Vec<String>,
     /// Let a split list Services of other namespaces that have not consented
     #[arg(long, env = "LOADLINE_CROSS_NAMESPACE_SPLITS", value_parser = BoolishValueParser::new())]
     pub cross_namespace_splits: bool,

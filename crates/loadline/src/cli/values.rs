@@ -73,3 +73,11 @@ pub(super) fn peer(text: &str) -> Result<(String, SocketAddr), ValueError> {
     let (name, address) = text.split_once('=').ok_or(ValueError::Peer)?;
     Ok((name.into(), peer_address(address)?))
 }
+
+pub fn class_name(text: &str) -> Result<String, String> {
+    let fits = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
+    match (1..=253).contains(&text.len()) && text.bytes().all(fits) {
+        true => Ok(text.into()),
+        false => Err("give an IngressClass's name, such as nginx, and not its controller".into()),
+    }
+}

@@ -1,4 +1,4 @@
-//! Rewrites Services' keys as native ones, and MetalLB's objects as inventory.
+//! Rewrites Services' keys as native ones, Ingresses as Gateway API, and MetalLB's objects as inventory.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -12,10 +12,11 @@ use loadline_dialects::{Conversion, Options, serves_class};
 use loadline_model::{Diagnostic, printable};
 use loadline_objects::Kind;
 use loadline_objects::manifest::metallb::Converted;
-use loadline_objects::manifest::{Manifest, Rewrite, rewrite};
+use loadline_objects::manifest::{Manifest, Rewrite, replace_objects, rewrite};
 use loadline_planner::Site;
 
 use super::files::{Files, STDIN};
+use super::ingress_conversion;
 use crate::cli::ReadingArgs;
 use crate::output::print;
 
@@ -37,11 +38,15 @@ pub struct ConvertArgs {
 /// Exits as `check` does. What can't be converted stays as it is.
 pub fn run(args: &ConvertArgs) -> Result<ExitCode> {
     let (files, options) = (Files::read(&args.paths), args.reading.options(Site::Folder).dialects);
+    let ingresses = ingress_conversion::convert(&files.manifests, &args.reading);
     let (mut code, mut printed) = (0, String::new());
     for (manifest, path) in files.manifests.iter().zip(&files.paths) {
         let (name, mut diagnostics) = (path.to_string_lossy(), manifest.faults.clone());
         if let Some(text) = files.texts.get(&*name) {
             let new = manifest.faults.is_empty().then(|| convert(manifest, text, &options, &mut diagnostics)).flatten();
+            let has_ingress = manifest.objects.iter().any(|object| ingresses.replacements.contains_key(&object.id));
+            let replaced = has_ingress.then(|| replace_objects(new.as_ref().unwrap_or(text), &ingresses.replacements));
+            let new = replaced.or(new);
             if !args.write || name == STDIN {
                 add_document(&mut printed, new.as_ref().unwrap_or(text));
             } else if let Some(new) = new.filter(|new| new != text) {
@@ -53,7 +58,8 @@ pub fn run(args: &ConvertArgs) -> Result<ExitCode> {
         code =
             code.max(if manifest.faults.is_empty() { diagnostics.iter().any(Diagnostic::is_error).into() } else { 2 });
     }
-    let (inventory, diagnostics) = files.metallb_inventory();
+    let (inventory, mut diagnostics) = files.metallb_inventory();
+    diagnostics.extend(ingresses.diagnostics);
     diagnostics.iter().for_each(|diagnostic| eprint!("{}", files.render(diagnostic)));
     match inventory.first().map(|first| &first.origin.file).filter(|file| args.write && *file != STDIN) {
         Some(file) => write_inventory(&Path::new(file).with_file_name(INVENTORY_FILE), &inventory)?,

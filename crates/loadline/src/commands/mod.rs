@@ -8,6 +8,7 @@ pub mod demo;
 pub mod doctor;
 pub mod explain;
 mod files;
+mod ingress_conversion;
 pub mod manual;
 pub mod release;
 pub mod status;

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use loadline_members::Health;
-use loadline_model::gateway::{ListenerReport, Report, ResourceId, ResourceKind};
-use loadline_model::{Condition, Diagnostic, Owner, Verdict};
+use loadline_model::{Condition, Diagnostic, ListenerReport, Owner, Report, ResourceId, ResourceKind, Verdict};
 use loadline_planner::Planner;
 
 use super::data_plane::Running;

@@ -8,6 +8,7 @@ mod faults;
 mod gates;
 mod gateway_view;
 pub mod handover;
+mod ingress_view;
 mod kernel_path;
 mod listener_view;
 mod names;

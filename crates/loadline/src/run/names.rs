@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use loadline_model::gateway::{ResourceId, ResourceKind};
-use loadline_model::{ObjectRef, Owner};
+use loadline_model::{ObjectRef, Owner, ResourceId, ResourceKind};
 
 use super::node::Node;
 use super::source::SourceState;
+use crate::route_words::class_named;
 
 pub(super) struct Names<'a> {
     node: &'a Node,
@@ -26,13 +26,14 @@ impl<'a> Names<'a> {
         self.gateways.get(owner).copied()
     }
 
-    /// The owners that go by `name`. A Gateway is the last, after the Service or the LoadBalancer of its name.
+    /// The owners that go by `name`. A Gateway and a class come last, after any other balancer of their name.
     pub fn owners_of(&self, name: &ObjectRef) -> Vec<Owner> {
         let kubelb = Owner::KubeLb(name.clone());
         let is_kubelb = self.node.planner.inputs().services.contains_key(&kubelb.stored_name())
             && self.shown_name(&kubelb) == name.name;
         let gateway = Some(Owner::gateway(name)).filter(|gateway| Owner::of(&gateway.stored_name()) == *gateway);
-        std::iter::once(if is_kubelb { kubelb } else { Owner::of(name) }).chain(gateway).collect()
+        let class = class_named(name).filter(|class| self.may_be_listed(class));
+        std::iter::once(if is_kubelb { kubelb } else { Owner::of(name) }).chain(gateway).chain(class).collect()
     }
 
     /// A LoadBalancer goes by its own name, unless a Service with a balancer has that name too.
@@ -43,11 +44,14 @@ impl<'a> Names<'a> {
         }
     }
 
-    /// The name that tells a Gateway apart, if its own name leads to another balancer too.
+    /// The name that tells a Gateway or a class apart, if its own name leads to another balancer too.
     pub fn alias(&self, owner: &Owner) -> Option<String> {
-        let Owner::Gateway(name) = owner else { return None };
-        let has_namesake = [Owner::of(name), Owner::KubeLb(name.clone())].iter().any(|other| self.may_be_listed(other));
-        has_namesake.then(|| owner.stored_name().name)
+        let namesakes = match owner {
+            Owner::Gateway(name) => vec![Owner::of(name), Owner::KubeLb(name.clone())],
+            Owner::IngressClass(name) => vec![Owner::Shared(name.clone())],
+            _ => return None,
+        };
+        namesakes.iter().any(|other| self.may_be_listed(other)).then(|| owner.stored_name().name)
     }
 
     fn may_be_listed(&self, owner: &Owner) -> bool {

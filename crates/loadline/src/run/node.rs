@@ -89,7 +89,8 @@ impl Node {
         mut handover: Handover,
     ) -> Result<Self> {
         let name = machine_name(args)?;
-        let mut planner = Planner::new(planner_options(args, site, &name));
+        let mut planner =
+            Planner::with_ingress_classes(planner_options(args, site, &name), args.reading.ingress_class.clone());
         planner.set_time(unix_time());
         let stop_signals = StopSignals::catch()?;
         let admin = Admin::start(args, &mut handover.sockets)?;

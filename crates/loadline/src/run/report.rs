@@ -13,6 +13,7 @@ use loadline_planner::Judgement;
 use super::data_plane::Running;
 use super::faults::Faults;
 use super::gateway_view::{gateway, member_count};
+use super::ingress_view::ingresses;
 use super::listener_view::listener;
 use super::names::Names;
 use super::node::Node;
@@ -167,7 +168,10 @@ impl Report<'_> {
             address_details: addresses,
             listeners,
             gateway,
-            members: running.filter(|_| matches!(owner, Owner::Gateway(_))).map(member_count),
+            members: running.filter(|_| matches!(owner, Owner::Gateway(_) | Owner::IngressClass(_))).map(member_count),
+            ingresses: (self.in_detail && self.node.is_plan_complete)
+                .then(|| ingresses(&self.node.planner, self.source, owner))
+                .flatten(),
         })
     }
 

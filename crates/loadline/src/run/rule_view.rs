@@ -39,6 +39,7 @@ fn is_attached(route: &Route) -> bool {
 fn local_status(filter: &Filter) -> Option<u16> {
     match filter {
         Filter::Redirect(redirect) => Some(redirect.status),
+        Filter::Respond(respond) => Some(respond.status),
         Filter::Unreadable => Some(500),
         _ => None,
     }
@@ -47,7 +48,14 @@ fn local_status(filter: &Filter) -> Option<u16> {
 /// Describes each rule in a sentence. The result is empty for a Service's listener with one route to one group.
 pub(super) fn in_words(rules: &[RuleView]) -> Vec<String> {
     let sentence = |rule: &RuleView| match rule.source_in_words() {
-        Some(source) => format!("{source}: {} {}", rule.matcher.as_deref().unwrap_or("everything"), action(rule)),
+        Some(source) => {
+            format!(
+                "{source}: {} {}{}",
+                rule.matcher.as_deref().unwrap_or("everything"),
+                action(rule),
+                ingress_filters(rule)
+            )
+        }
         None => format!("{} goes to {}", rule.matcher.as_deref().unwrap_or("the rest"), rule.shares_in_words()),
     };
     let is_simple = matches!(rules, [only] if only.shares.len() == 1 && only.owner.is_none());
@@ -56,4 +64,13 @@ pub(super) fn in_words(rules: &[RuleView]) -> Vec<String> {
 
 fn action(rule: &RuleView) -> String {
     rule.local_status.map_or_else(|| format!("goes to {}", rule.shares_in_words()), |status| format!("gets {status}"))
+}
+
+/// An Ingress's filters come from annotations and defaults that are written elsewhere, so its sentence lists them.
+fn ingress_filters(rule: &RuleView) -> String {
+    if rule.is_of_ingress() && !rule.filters.is_empty() {
+        format!(" [{}]", rule.filters.join("; "))
+    } else {
+        String::new()
+    }
 }

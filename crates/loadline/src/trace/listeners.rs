@@ -7,7 +7,7 @@ use loadline_model::{BalancerSpec, ListenerPlan, ObjectRef, Owner, RouteTable};
 use super::Subject;
 use super::query::{Scheme, TracedRequest};
 use crate::output::some_of;
-use crate::route_words::{expects_tls, mode};
+use crate::route_words::{class_named, expects_tls, mode};
 
 pub(super) struct Listener<'a> {
     pub balancer: Owner,
@@ -67,6 +67,7 @@ fn goes_by(owner: &Owner, name: &ObjectRef) -> bool {
     (owner.shown_namespace() == name.namespace && owner.name() == name.name)
         || owner.stored_name() == *name
         || *owner == Owner::gateway(name)
+        || class_named(name).is_some_and(|class| class == *owner)
 }
 
 /// `others` are the listeners that have the right address or balancer, and the wrong port or scheme.

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use loadline_model::gateway::{ResourceId, ResourceKind, RouteSpec, Spec};
-use loadline_model::{Diagnostic, ObjectRef, Owner, Severity};
+use loadline_model::gateway::RouteSpec;
+use loadline_model::{Diagnostic, ObjectRef, Owner, ResourceId, ResourceKind, Severity, Spec};
 use loadline_planner::Planner;
 
 use super::listeners::Listener;
@@ -37,7 +37,9 @@ pub(super) fn add_from_reports(
     orphans: &Orphans<'_>,
     trace: &mut BalancerTrace,
 ) {
-    let (Some(planner), Owner::Gateway(_)) = (subject.planner(), &listener.balancer) else { return };
+    let (Some(planner), Owner::Gateway(_) | Owner::IngressClass(_)) = (subject.planner(), &listener.balancer) else {
+        return;
+    };
     if let Some(route) = &mut trace.route
         && let Some(kind) = ResourceKind::named(&route.object.kind)
     {

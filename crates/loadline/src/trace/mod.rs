@@ -4,6 +4,7 @@ mod backends;
 mod filtering;
 mod listeners;
 mod misses;
+mod nginx;
 mod orphans;
 mod query;
 mod routing;

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use loadline_model::gateway::{Report, ResourceId, ResourceKind, Spec};
-use loadline_model::{Diagnostic, Owner};
+use loadline_model::{Diagnostic, Owner, Report, ResourceId, ResourceKind, Spec};
 use loadline_planner::Planner;
 
 use super::misses::{faults, is_for, suits};

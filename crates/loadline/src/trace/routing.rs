@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use loadline_http::{ClientInfo, Fields, MatchInput, RequestHead, RouteIndex, Version};
-use loadline_model::{Allow, Route, Split, TlsMode, VirtualHost};
+use loadline_model::{Allow, Route, Semantics, Split, TlsMode, VirtualHost};
 
 use super::filtering::Exchange;
 use super::listeners::Listener;
 use super::query::TracedRequest;
 use super::view::{BalancerTrace, ListenerTrace, Outcome, RouteTrace};
-use super::{Subject, backends, misses, object};
+use super::{Subject, backends, misses, nginx, object};
 use crate::output::some_of;
 use crate::route_words::{self, expects_tls};
 
@@ -44,6 +44,9 @@ fn start(subject: &impl Subject, listener: &Listener<'_>, request: &TracedReques
         Allow::Only(networks) if networks.is_empty() => Some("the listener is open to nobody".into()),
         Allow::Only(networks) => Some(format!("the listener is open only to {}", some_of(networks.iter()))),
     };
+    let proxies = table.proxy_header_from.as_ref().map(|proxies| {
+        format!("a connection from {} must begin with a PROXY header", crate::guard_words::clients(proxies))
+    });
     BalancerTrace {
         object: object(subject, balancer),
         listener: ListenerTrace {
@@ -61,7 +64,7 @@ fn start(subject: &impl Subject, listener: &Listener<'_>, request: &TracedReques
         outcome: Outcome::Relay,
         misses: Vec::new(),
         more_misses: 0,
-        notes: access.into_iter().collect(),
+        notes: access.into_iter().chain(proxies).collect(),
     }
 }
 
@@ -80,7 +83,10 @@ impl<'a, S: Subject> Walk<'a, S> {
             None => (plan.http.is_some(), &plan.certificates),
         };
         if certificates.iter().all(|plan| plan.certificate.is_none()) && !self.subject.assumes_certificates() {
-            return Err("the listener has no usable certificate, so the handshake fails".into());
+            if !host.tls.as_ref().is_some_and(|tls| tls.falls_back_to_self_signed) {
+                return Err("the listener has no usable certificate, so the handshake fails".into());
+            }
+            self.trace.notes.push("the server name has no usable certificate, so it gets a self-signed one".into());
         }
         if host.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some() && !tls.admits_unverified) {
             self.trace.notes.push("the client must show a certificate that the listener's CAs verify".into());
@@ -138,8 +144,14 @@ impl<'a, S: Subject> Walk<'a, S> {
         let Some((host, route)) = self.choose_route(input, Some(head.path())) else {
             return Outcome::respond(404, "no route matches the request");
         };
+        if let Some(id) = self.index.find(input) {
+            self.index.note_captures(id, &mut head);
+        }
         let mut exchange = Exchange::new(head, &client);
-        match exchange.pass(&route.filters) {
+        let answer = exchange.pass(&route.filters);
+        self.trace.notes.extend(exchange.notes());
+        match answer {
+            Some(answer @ Outcome::Respond { status: 404, .. }) if nginx::is_not_found(route) => answer,
             None if is_placeholder(route) => Outcome::respond(503, "no rule matches the request"),
             answer => {
                 self.take(host, route);
@@ -152,6 +164,7 @@ impl<'a, S: Subject> Walk<'a, S> {
     fn check_server_name(&self, head: &RequestHead<'_>) -> Option<Outcome> {
         let by_sni = self.index.host(self.request.sni.as_deref()).filter(|host| host.tls.is_some())?;
         match self.index.host(head.host()) {
+            Some(by_host) if self.listener.table.semantics == Semantics::Nginx => nginx::misdirected(by_sni, by_host),
             Some(by_host) if std::ptr::eq(by_host, by_sni) => None,
             Some(_) => Some(Outcome::respond(421, "the Host belongs to another listener than the server name does")),
             None => Some(Outcome::respond(404, "no listener has the request's Host")),

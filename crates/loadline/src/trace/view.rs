@@ -74,7 +74,7 @@ pub struct RouteTrace {
     /// The rule's timeouts and retries in words, if it states any.
     pub timeouts: Option<String>,
     pub retries: Option<String>,
-    /// The errors and warnings of a Gateway API route.
+    /// The errors and warnings of a Gateway API route or an Ingress.
     pub diagnostics: Vec<Diagnostic>,
 }
 

@@ -13,7 +13,7 @@ use crate::commands::check;
 use crate::site::{ALIBABA, PORT, Service, Site, VOLCENGINE, documents, loadline};
 
 /// The exit code, the result and the diagnostics.
-fn convert(input: impl AsRef<[u8]>) -> (i32, String, String) {
+pub fn convert(input: impl AsRef<[u8]>) -> (i32, String, String) {
     let mut command = loadline();
     let mut child = command
         .args(["convert", "-"])

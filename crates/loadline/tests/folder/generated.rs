@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use loadline_dialects::{DIALECTS, explanations, reference_page};
+use loadline_dialects::{DIALECTS, explanations, nginx, reference_page};
 use loadline_lab::process::output;
 use loadline_objects::{GROUP, KUBELB_GROUP, definitions_yaml};
 
@@ -29,6 +29,7 @@ fn the_reference_pages_are_fresh() {
     for dialect in DIALECTS.iter().flat_map(|dialect| dialect.variants()) {
         assert_fresh(&format!("docs/keys/{}.md", dialect.title()), &reference_page(dialect));
     }
+    assert_fresh(&format!("docs/keys/{}.md", nginx::NAME), &nginx::reference_page());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The objects of Gateway API's standard channel, field for field, and what Loadline reports on them.
+//! The objects of Gateway API's standard channel, field for field.
 //!
 //! A field that a later version may give more values is text here, so that the planner can report an unknown value in
 //! the object's status.
@@ -6,20 +6,12 @@
 mod gateways;
 mod policies;
 mod references;
-mod report;
 mod routes;
-
-use std::fmt;
-use std::sync::Arc;
 
 pub use gateways::*;
 pub use policies::*;
 pub use references::*;
-pub use report::*;
 pub use routes::*;
-use serde::{Deserialize, Serialize};
-
-use crate::ObjectRef;
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 /// The `controllerName` of the GatewayClasses that Loadline serves.
@@ -28,107 +20,3 @@ pub const CONTROLLER: &str = "loadline.io/gateway";
 pub const DEFAULT_CLASS: &str = "loadline";
 /// Marks a class that the leader created, and that an uninstall must therefore delete.
 pub const CREATED_KEY: &str = "loadline.io/created-by-leader";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum ResourceKind {
-    GatewayClass,
-    Gateway,
-    ListenerSet,
-    HttpRoute,
-    GrpcRoute,
-    TlsRoute,
-    TcpRoute,
-    UdpRoute,
-    ReferenceGrant,
-    BackendTlsPolicy,
-}
-
-impl ResourceKind {
-    pub const ALL: &[Self] = &[
-        Self::GatewayClass,
-        Self::Gateway,
-        Self::ListenerSet,
-        Self::HttpRoute,
-        Self::GrpcRoute,
-        Self::TlsRoute,
-        Self::TcpRoute,
-        Self::UdpRoute,
-        Self::ReferenceGrant,
-        Self::BackendTlsPolicy,
-    ];
-
-    /// The `kind` in Kubernetes.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::GatewayClass => "GatewayClass",
-            Self::Gateway => "Gateway",
-            Self::ListenerSet => "ListenerSet",
-            Self::HttpRoute => "HTTPRoute",
-            Self::GrpcRoute => "GRPCRoute",
-            Self::TlsRoute => "TLSRoute",
-            Self::TcpRoute => "TCPRoute",
-            Self::UdpRoute => "UDPRoute",
-            Self::ReferenceGrant => "ReferenceGrant",
-            Self::BackendTlsPolicy => "BackendTLSPolicy",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|kind| kind.name() == name)
-    }
-}
-
-/// The identity of one object of Gateway API. A GatewayClass has an empty namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ResourceId {
-    pub kind: ResourceKind,
-    pub name: ObjectRef,
-}
-
-impl ResourceId {
-    pub fn new(kind: ResourceKind, name: ObjectRef) -> Self {
-        Self { kind, name }
-    }
-}
-
-impl fmt::Display for ResourceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name.namespace.as_str() {
-            "" => write!(f, "{} {}", self.kind.name(), self.name.name),
-            _ => write!(f, "{} {}", self.kind.name(), self.name),
-        }
-    }
-}
-
-/// One object of Gateway API, without its status.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Resource {
-    /// The creation time, in seconds since 1970. Of two objects that conflict, the older one wins.
-    pub created: Option<i64>,
-    pub generation: i64,
-    pub spec: Spec,
-    /// The annotations that are meant for Loadline, on a kind that reads none.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub unread_keys: Vec<String>,
-}
-
-impl Resource {
-    pub fn new(created: Option<i64>, generation: i64, spec: Spec) -> Arc<Self> {
-        Arc::new(Self { created, generation, spec, unread_keys: Vec::new() })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Spec {
-    Class(ClassSpec),
-    Gateway(Box<GatewaySpec>),
-    ListenerSet(ListenerSetSpec),
-    /// All five kinds of route have this form, and each uses a part of it.
-    Route(RouteSpec),
-    Grant(GrantSpec),
-    BackendTls(BackendTlsSpec),
-}

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{GROUP, ResourceId, ResourceKind};
-use crate::ObjectRef;
+use super::GROUP;
+use crate::{ObjectRef, ResourceId, ResourceKind};
 
 /// A Secret, a ConfigMap or an object of parameters.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,14 +6,17 @@ mod bgp_peer;
 mod config_map;
 pub mod endpoint_slice;
 pub mod gateway;
+pub(crate) mod ingress;
 pub mod installation;
 pub mod ledger;
 pub mod load_balancer;
 mod namespace;
 pub mod node;
+mod opaque_secret;
 mod plan;
 mod private_link;
 mod project;
+pub(crate) mod route_policy;
 pub mod secret;
 mod security_group;
 pub mod service;
@@ -78,4 +81,8 @@ kinds! {
     #[serde(rename = "UDPRoute")] UdpRoute => gateway::UDP_ROUTE_ROW,
     ReferenceGrant => gateway::GRANT_ROW,
     #[serde(rename = "BackendTLSPolicy")] BackendTlsPolicy => gateway::BACKEND_TLS_ROW,
+    IngressClass => ingress::CLASS_ROW,
+    Ingress => ingress::ROW,
+    RoutePolicy => route_policy::ROW,
+    OpaqueSecret => opaque_secret::ROW,
 }

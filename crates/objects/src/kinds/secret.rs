@@ -50,7 +50,8 @@ fn decode(document: &Document<'_>) -> Decoded<Vec<Input>> {
         }
         (secret.protected, secret.deleting) = (false, false);
     }
-    Ok(vec![Change::Secret(name, Some(secret)).into()])
+    let has_crl = ["data", "stringData"].iter().any(|field| document.json[field].get("ca.crl").is_some());
+    Ok(vec![Change::Secret(name.clone(), Some(secret)).into(), Input::RevocationList(name, has_crl)])
 }
 
 fn tls_secret(object: core::Secret) -> TlsSecret {

@@ -32,7 +32,14 @@ pub(super) const ROW: Row = Row {
 };
 
 fn decode(document: &Document<'_>) -> Decoded<Vec<Input>> {
-    Ok(owner_inputs(document, convert(document.read()?)?))
+    let mut inputs = owner_inputs(document, convert(document.read()?)?);
+    inputs.push(Input::ExternalName(document.id.to_ref(), external_name(&document.json["spec"])));
+    Ok(inputs)
+}
+
+fn external_name(spec: &Value) -> Option<String> {
+    let name = spec["externalName"].as_str().filter(|_| spec["type"] == "ExternalName")?;
+    Some(name.trim_end_matches('.').to_ascii_lowercase())
 }
 
 /// The inputs for an object of any owner's kind, which asks for what `service` does.

@@ -18,6 +18,12 @@ pub fn sole_definition<'a>(definitions: &[&'a Object]) -> Result<(&'a Object, &'
     let (first, inputs) = valid.ok_or(errors)?;
     match definitions.iter().find(|other| other.content != first.content) {
         None => Ok((first, inputs)),
+        Some(other) if definitions.iter().all(|object| object.is_incidental) => {
+            // With no line of its own, the warning quotes none, which could be a Secret's whole text.
+            let [here, there] = [first, other].map(|object| format!("{}:{}", object.origin.file, object.origin.line()));
+            let message = format!("{} differs between {here} and {there}, so neither is read; remove one", first.id);
+            Err(vec![Diagnostic::warning("duplicate_object", "metadata.name", message)])
+        }
         Some(other) => {
             let message = format!(
                 "{} is also defined, differently, at {}:{}; remove one",

@@ -6,6 +6,7 @@ use loadline_model::{gateway, quoted};
 
 use super::tree::Tree;
 use crate::kinds::gateway::{EXPERIMENTAL_GROUP, meant_kind, resembles_own_group};
+use crate::kinds::ingress::REMOVED_VERSIONS;
 use crate::row::InFolder;
 use crate::{GROUP, Kind, ObjectId};
 
@@ -41,6 +42,12 @@ pub(super) enum IdentityError {
     ExperimentalKind(String),
     #[error("write this as kind: {0} with apiVersion: {version}", version = .0.api_version())]
     Misspelt(Kind),
+    #[error(
+        "Kubernetes 1.22 removed this version of Ingress; write apiVersion: networking.k8s.io/v1, give each path a \
+         pathType, and rename serviceName to service.name, servicePort to service.port.number or .name, and \
+         spec.backend to spec.defaultBackend"
+    )]
+    RemovedIngress,
     #[error("this {0} needs a metadata.name, as a string")]
     Nameless(Kind),
 }
@@ -52,6 +59,9 @@ pub(super) fn identify(tree: &Tree) -> Result<Option<ObjectId>, IdentityError> {
         let is_blank = matches!(tree, Tree::Scalar(serde_json::Value::Null));
         return if is_blank { Ok(None) } else { Err(IdentityError::NotAnObject) };
     };
+    if name == Kind::Ingress.name() && REMOVED_VERSIONS.contains(&version) {
+        return Err(IdentityError::RemovedIngress);
+    }
     let group = version.split_once('/').map_or("", |(group, _)| group);
     let is_meant = |kind: &Kind| {
         kind.name().eq_ignore_ascii_case(name) && (group.is_empty() || group == kind.group_and_version().0)
@@ -70,15 +80,30 @@ pub(super) fn identify(tree: &Tree) -> Result<Option<ObjectId>, IdentityError> {
     if kind.name() != name || kind.api_versions().all(|known| known != version) {
         return Err(IdentityError::Misspelt(kind));
     }
-    if let InFolder::If(is_read) = kind.row().in_folder
-        && !is_read(&tree.to_json("", &mut BTreeMap::new()))
-    {
+    // A Secret's type decides which row reads it.
+    let Some(kind) = std::iter::once(kind).chain(meant).find(|kind| is_read(*kind, tree)) else {
         let is_cut = kind == Kind::ConfigMap && fields.len() == 2;
         return if is_cut { Err(IdentityError::Empty(name.into())) } else { Ok(None) };
-    }
+    };
     let metadata = |field| tree.text(&["metadata", field]).filter(|text| !text.is_empty());
     let namespace = if kind.row().is_namespaced { metadata("namespace").unwrap_or("default") } else { "" };
-    Ok(Some(ObjectId::new(kind, namespace, metadata("name").ok_or(IdentityError::Nameless(kind))?)))
+    match metadata("name") {
+        Some(name) => Ok(Some(ObjectId::new(kind, namespace, name))),
+        None if is_incidental(kind, tree) => Ok(None),
+        None => Err(IdentityError::Nameless(kind)),
+    }
+}
+
+fn is_read(kind: Kind, tree: &Tree) -> bool {
+    match kind.row().in_folder {
+        InFolder::Always => true,
+        InFolder::If(is_read) => is_read(&tree.to_json("", &mut BTreeMap::new())),
+        InFolder::Never => false,
+    }
+}
+
+pub(super) fn is_incidental(kind: Kind, tree: &Tree) -> bool {
+    (kind.row().is_incidental)(&tree.to_json("", &mut BTreeMap::new()))
 }
 
 /// What is wrong with a document of no known kind that was meant to be an object of Gateway API.

@@ -4,6 +4,7 @@ mod definitions;
 mod identity;
 pub mod metallb;
 mod origin;
+mod replace;
 mod rewrite;
 mod spans;
 mod tree;
@@ -13,9 +14,10 @@ use std::io::{self, Read};
 use std::net::IpAddr;
 
 pub use definitions::{definitions, sole_definition};
-use identity::identify;
+use identity::{identify, is_incidental};
 use loadline_model::{Change, Diagnostic, Input, ObjectRef, Service, quoted};
 pub use origin::Origin;
+pub use replace::{replace_objects, to_yaml};
 pub use rewrite::{Rewrite, rewrite};
 use serde_json::Value;
 use serde_saphyr::Spanned;
@@ -35,6 +37,8 @@ pub struct Object {
     pub content: Result<Vec<Input>, Vec<Diagnostic>>,
     /// The class and the keys of an invalid Service, which are enough to tell its dialect.
     pub outline: Option<Box<Service>>,
+    /// The object is probably another program's, so nothing about it is an error.
+    is_incidental: bool,
 }
 
 impl Object {
@@ -134,18 +138,22 @@ impl Manifest {
         if id.kind == Kind::Service {
             self.note_cluster_facts(&id, &object);
         }
+        let is_incidental = (id.kind.row().is_incidental)(&object);
         let content: Result<_, Vec<_>> =
             id.decode_manifest(object).map_err(|errors| errors.into_iter().map(|error| origin.locate(error)).collect());
+        if is_incidental && content.is_err() {
+            return;
+        }
         let is_other_type =
             matches!(tree.text(&["spec", "type"]), None | Some("ClusterIP" | "NodePort" | "ExternalName"));
-        let wants_balancer =
-            matches!(id.kind, Kind::LoadBalancer | Kind::Gateway) || (id.kind == Kind::Service && !is_other_type);
+        let wants_balancer = matches!(id.kind, Kind::LoadBalancer | Kind::Gateway | Kind::IngressClass)
+            || (id.kind == Kind::Service && !is_other_type);
         if !wants_balancer && id.kind.resource().is_none() && !has_native_keys(&content) {
             // No other object gets diagnostics later.
             origin.fields.clear();
         }
         let outline = (id.kind == Kind::Service && content.is_err()).then(|| Box::new(outline(tree)));
-        self.objects.push(Object { id, origin, wants_balancer, content, outline });
+        self.objects.push(Object { id, origin, wants_balancer, content, outline, is_incidental });
     }
 
     /// Notes what an exported Service had, and would get, on a cluster.
@@ -166,12 +174,14 @@ fn has_native_keys(content: &Result<Vec<Input>, Vec<Diagnostic>>) -> bool {
     changes.any(|change| matches!(change, Change::Service(_, Some(service)) if !service.annotations.is_empty()))
 }
 
-/// In a kind that is passed over, only a key of the document itself counts: two objects with no `---` between them
+/// In an object that is passed over or incidental, only a key of the document itself counts: two objects with no `---` between them
 /// look like that, and the second may be a Service.
 fn repeated_key(tree: &Tree) -> Option<&Spanned<String>> {
     let Tree::Map(entries) = tree else { return None };
-    if matches!(identify(tree), Ok(Some(_))) {
-        return tree.repeated_key();
+    if let Ok(Some(id)) = identify(tree)
+        && let Some(key) = tree.repeated_key().filter(|_| !is_incidental(id.kind, tree))
+    {
+        return Some(key);
     }
     let mut seen = BTreeSet::new();
     entries

@@ -70,8 +70,8 @@ fn handed_over(view: &View<'_>, name: &ObjectRef, id: &BalancerId, service: Opti
         && view.options().left_classes.iter().any(|class| class == KUBELB_NAME);
     let still_asks =
         service.map_or(is_unwatched, |service| service.is_load_balancer && !service.deleting && !service.is_mirrored());
-    // A Gateway leaves only because its author has given it another class.
-    let still_asks = still_asks && !matches!(Owner::of(name), Owner::Gateway(_));
+    // A Gateway leaves only because its author has given it another class. An IngressClass is given back on purpose.
+    let still_asks = still_asks && !matches!(Owner::of(name), Owner::Gateway(_) | Owner::IngressClass(_));
     let mut record = view.record(id).filter(|record| still_asks && !record.is_left)?.clone();
     record.intent.placement.keep = Keep::Addresses;
     Some(record)

@@ -7,8 +7,10 @@ mod ciphers;
 mod edits;
 mod gateway;
 mod generated;
+mod guards;
 mod guests;
 mod hostnames;
+mod ingress_class;
 mod leaving;
 mod pools;
 mod projects;
@@ -25,8 +27,10 @@ use loadline_model::{
 };
 
 pub(crate) use gateway::gateway_status;
+pub(crate) use status::published;
 
 use crate::gateway::Gateway;
+use crate::ingress::Class;
 use crate::options::Site;
 use crate::world::View;
 
@@ -63,6 +67,7 @@ impl Review<'_> {
     fn propose(&mut self, service: &Service, mut intent: Intent, recorded: Option<&Record>) -> Record {
         let (view, id) = (self.view, BalancerId::of(self.name));
         self.adapt_to_gateway(&mut intent);
+        self.adapt_to_class(&intent);
         self.check_groups(&intent.access);
         self.check_blocked_groups(&intent.access);
         self.check_children(&mut intent);
@@ -127,8 +132,8 @@ pub(crate) fn admit(view: &View<'_>, owner: &Owner) -> Admission {
         Some(service) if is_ours(view, owner, service) => provide(view, owner, service),
         service => Admission { job: leaving::tear_down(view, &name, &owner.id(), service), judgement: None },
     };
-    // On a cluster, a Gateway's status and complaints are written with the rest of its report.
-    if matches!(owner, Owner::Gateway(_)) && view.options().site == Site::Cluster {
+    // On a cluster, the status and complaints of a Gateway or a class are written with the rest of its report.
+    if matches!(owner, Owner::Gateway(_) | Owner::IngressClass(_)) && view.options().site == Site::Cluster {
         admission.job.writes.retain(|write| !matches!(write, Write::Status(_)));
         admission.job.events.retain(|event| !event.warning);
     }
@@ -141,8 +146,11 @@ pub(crate) fn preview(view: &View<'_>, owner: &Owner, service: &Service) -> Opti
 }
 
 /// The Service that an owner is admitted as, if that differs from its input, with diagnostics on the difference. A
-/// LoadBalancer keeps only the annotations that its namespace admits, and a Gateway gains its ports.
+/// LoadBalancer keeps only the annotations that its namespace admits, and a Gateway or a class gains its ports.
 pub(crate) fn as_admitted(view: &View<'_>, owner: &Owner, service: &Service) -> Option<(Service, Vec<Diagnostic>)> {
+    if matches!(owner, Owner::IngressClass(_)) {
+        return Some(loadline_dialects::nginx::class_service(service));
+    }
     if service.listed.is_none() {
         return gateway::with_ports(view, owner, service);
     }
@@ -160,6 +168,9 @@ fn has_our_class(view: &View<'_>, owner: &Owner, service: &Service) -> bool {
     let is_recorded = view.record(&owner.id()).is_some_and(|record| !record.is_left);
     match (&service.class, options.classless) {
         _ if matches!(owner, Owner::Gateway(_)) => Gateway::of(view, owner).is_some(),
+        _ if matches!(owner, Owner::IngressClass(_)) => {
+            Class::of(view, owner).is_some_and(|class| class.wants_balancer(view))
+        }
         // A real KubeLB controller may be serving this LoadBalancer.
         _ if matches!(owner, Owner::KubeLb(_)) => {
             !options.left_classes.iter().any(|class| class == KUBELB_NAME)
@@ -211,6 +222,7 @@ fn provide(view: &View<'_>, owner: &Owner, service: &Service) -> Admission {
     if let Some(record) = &mut record {
         review.report_orders(record);
         review.remember_members(record);
+        review.report_guards(service, record);
         review.diagnostics.extend(crate::path::hidden_clients(view, service, [record, view.home(record)]));
     }
     let of_kubelb = record.as_ref().filter(|_| matches!(owner, Owner::KubeLb(_)));

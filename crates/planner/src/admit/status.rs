@@ -60,7 +60,7 @@ pub(super) fn status(
 
 /// The addresses to publish. A balancer in several zones publishes the healthiest addresses of each family, so the
 /// status always shows some.
-fn published(view: &View<'_>, record: &Record) -> Vec<IpAddr> {
+pub(crate) fn published(view: &View<'_>, record: &Record) -> Vec<IpAddr> {
     let trouble = |ip: &IpAddr| match view.serving(*ip).filter(|_| record.intent.placement.zones.is_some()) {
         Some(Serving::No(_)) => 2,
         Some(Serving::WithoutMembers) => 1,

@@ -1,8 +1,7 @@
 //! Which listeners a route attaches to. A listener's own faults have no bearing on that.
 
-use loadline_model::gateway::{
-    FromNamespaces, ListenerSpec, Namespaces, ParentRef, ResourceId, ResourceKind, RouteSpec, Spec,
-};
+use loadline_model::gateway::{FromNamespaces, ListenerSpec, Namespaces, ParentRef, RouteSpec};
+use loadline_model::{ResourceId, ResourceKind, Spec};
 
 use super::fault::choices;
 use super::listeners::{Mode, supported_kinds};

@@ -1,7 +1,7 @@
 //! BackendTLSPolicy: which one applies to a Service's port, and what it asks for.
 
-use loadline_model::gateway::{BackendTlsSpec, ResourceId, Spec, SubjectAltName, TargetRef};
-use loadline_model::{AltName, MemberTls, MemberTlsDetails, ObjectRef};
+use loadline_model::gateway::{BackendTlsSpec, SubjectAltName, TargetRef};
+use loadline_model::{AltName, MemberTls, MemberTlsDetails, ObjectRef, ResourceId, Spec};
 
 use super::backends::Target;
 use super::references::Authorities;

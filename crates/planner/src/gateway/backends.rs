@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 
-use loadline_model::gateway::{BackendRef, ResourceId, ResourceKind};
-use loadline_model::{Diagnostic, Listener, ObjectRef, Owner, Protocol, Service, ServicePort};
+use loadline_model::gateway::BackendRef;
+use loadline_model::{
+    Diagnostic, Listener, ObjectRef, Owner, Protocol, ResourceId, ResourceKind, Service, ServicePort,
+};
 
 use super::Fault;
 use super::fault::choices;

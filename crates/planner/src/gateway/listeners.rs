@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use loadline_model::gateway::{FromNamespaces, GROUP, ListenerSpec, ListenerTlsMode, ResourceId, ResourceKind, Spec};
-use loadline_model::{Protocol, Record};
+use loadline_model::gateway::{FromNamespaces, GROUP, ListenerSpec, ListenerTlsMode};
+use loadline_model::{Protocol, Record, ResourceId, ResourceKind, Spec};
 
 use super::attachment::admits;
 use super::{Fault, Gateway, seniority};

@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use loadline_model::gateway::{GrpcMethod, MethodCondition, NamedCondition, PathCondition, ResourceKind, RuleMatch};
-use loadline_model::{Match, PathMatch, Pattern, ValueMatch};
+use loadline_model::gateway::{GrpcMethod, MethodCondition, NamedCondition, PathCondition, RuleMatch};
+use loadline_model::{Match, PathMatch, Pattern, ResourceKind, ValueMatch};
 
 use super::Fault;
 

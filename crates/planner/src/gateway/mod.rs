@@ -11,14 +11,13 @@ pub(crate) mod listeners;
 pub(crate) mod matches;
 mod references;
 mod report;
+pub(crate) mod route_policy;
 pub(crate) mod rules;
 
 pub(crate) use fault::Fault;
-use loadline_model::gateway::{
-    CONTROLLER, ClassSpec, DEFAULT_CLASS, GatewaySpec, Resource, ResourceId, ResourceKind, Spec,
-};
-use loadline_model::{ObjectRef, Owner};
-pub(crate) use report::report;
+use loadline_model::gateway::{CONTROLLER, ClassSpec, DEFAULT_CLASS, GatewaySpec};
+use loadline_model::{ObjectRef, Owner, Resource, ResourceId, ResourceKind, Spec};
+pub(crate) use report::{report, tidy};
 
 use crate::options::Site;
 use crate::world::{Link, View};

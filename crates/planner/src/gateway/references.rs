@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use loadline_model::gateway::{GROUP, GrantSpec, Reference, ResourceId, Spec};
-use loadline_model::{Certificate, ObjectRef};
+use loadline_model::gateway::{GROUP, GrantSpec, Reference};
+use loadline_model::{Certificate, ObjectRef, ResourceId, Spec};
 
 use super::Fault;
 use crate::world::{Link, View};

@@ -4,10 +4,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loadline_model::gateway::{
-    BackendRef, RequestMirror, ResourceId, ResourceKind, RouteRule, RouteSpec, RuleFilter, RuleMatch, parse_duration,
-};
-use loadline_model::{Filter, Match, Tries};
+use loadline_model::gateway::{BackendRef, RequestMirror, RouteRule, RouteSpec, RuleFilter, RuleMatch, parse_duration};
+use loadline_model::{Filter, Match, ResourceId, ResourceKind, Tries};
 
 use super::backends::Target;
 use super::matches::{self, Rank};

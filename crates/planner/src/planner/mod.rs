@@ -10,9 +10,9 @@ mod upkeep;
 use std::collections::{BTreeMap, BTreeSet};
 
 use dependencies::Dependencies;
-use loadline_model::gateway::ResourceId;
 use loadline_model::{
-    BalancerId, Change, Event, Input, Inputs, Job, ObjectRef, Owner, Service, SpecChanges, VaultEntry, Write,
+    BalancerId, Change, Event, Input, Inputs, Job, ObjectRef, Owner, ResourceId, Service, SpecChanges, VaultEntry,
+    Write,
 };
 
 use crate::admit::{Judgement, admit};
@@ -67,6 +67,14 @@ impl Planner {
             to_report: BTreeSet::new(),
             report_reads: Dependencies::default(),
         }
+    }
+
+    /// Like [`new`](Self::new), and serves these IngressClasses of other controllers, with or without their objects.
+    /// Every machine of a cluster must name the same ones.
+    pub fn with_ingress_classes(options: Options, classes: Vec<String>) -> Self {
+        let mut planner = Self::new(options);
+        planner.world.take_over_classes(classes);
+        planner
     }
 
     pub fn inputs(&self) -> &Inputs {

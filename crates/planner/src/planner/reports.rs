@@ -1,12 +1,13 @@
-//! Keeps the reports on Gateway API's objects up to date.
+//! Keeps the reports on Gateway API's objects and Ingresses up to date.
 
 use std::collections::BTreeSet;
 
 use loadline_model::Owner;
-use loadline_model::gateway::{Report, Resource, ResourceId};
+use loadline_model::{Report, Resource, ResourceId};
 
 use super::Planner;
 use crate::gateway::report;
+use crate::ingress::{Class, Reports};
 use crate::world::{Link, View};
 
 impl Planner {
@@ -17,16 +18,19 @@ impl Planner {
 
     /// Loadline's part of an object's status, or `None` if the object is not Loadline's concern.
     pub fn report(&self, id: &ResourceId) -> Option<Report> {
-        report(&View::new(&self.world), id)
+        let view = View::new(&self.world);
+        report(&view, id).or_else(|| Reports::default().report(&view, id))
     }
 
     /// The reports that may have changed since the last call.
     pub fn report_changes(&mut self) -> Vec<(ResourceId, Option<Report>)> {
         let mut stale = self.report_reads.take_deferred();
         stale.append(&mut self.to_report);
+        let mut of_ingresses = Reports::default();
         let report_one = |id: ResourceId| {
             let view = View::new(&self.world);
-            let (report, exists) = (report(&view, &id), view.resource(&id).is_some());
+            let report = report(&view, &id).or_else(|| of_ingresses.report(&view, &id));
+            let exists = view.resource(&id).is_some();
             self.report_reads.set(&id, if exists { view.into_reads() } else { BTreeSet::new() });
             (id, report)
         };
@@ -34,8 +38,12 @@ impl Planner {
     }
 
     /// The ListenerSets that name a Gateway, and the routes that name it or those, whether or not they are accepted.
+    /// For an IngressClass, these are its Ingresses.
     pub fn attached_to(&self, gateway: &Owner) -> Vec<ResourceId> {
         let view = View::new(&self.world);
+        if let Some(class) = Class::of(&view, gateway) {
+            return class.ingresses(&view).map(|ingress| ingress.id.clone()).collect();
+        }
         let ids = |link: Link| view.linked(&link).map(|(id, _)| id.clone());
         let gateways: Vec<_> = ids(Link::Owner(gateway.clone())).collect();
         let sets: Vec<_> = gateways.iter().cloned().map(Link::Sets).flat_map(ids).collect();

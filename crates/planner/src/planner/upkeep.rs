@@ -46,7 +46,9 @@ impl Planner {
     /// The DNS names to resolve. The caller looks each one up, and gives the answer back as
     /// [`Resolved`](loadline_model::Change::Resolved).
     pub fn names_to_resolve(&self) -> BTreeSet<String> {
-        View::new(&self.world).names_to_resolve()
+        let view = View::new(&self.world);
+        let of_auth_servers = view.auth_names_to_resolve(view.served_ingresses());
+        view.names_to_resolve().into_iter().chain(view.ingress_names_to_resolve()).chain(of_auth_servers).collect()
     }
 }
 

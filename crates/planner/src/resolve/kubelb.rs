@@ -3,18 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
-use std::ops::RangeInclusive;
 
-use loadline_model::{
-    Family, Host, Hosts, Listener, MemberPlan, MemberTier, ObjectRef, Record, is_tenant_address, quoted,
-};
+use loadline_model::{Family, Host, Hosts, Listener, MemberPlan, MemberTier, ObjectRef, Record, quoted};
 
 use super::Resolver;
-use crate::options::Site;
-use crate::world::{AddressUse, View};
-
-/// Kubernetes' default range of node ports. Every node offers these ports to the network anyway.
-const NODE_PORTS: RangeInclusive<u16> = 30_000..=32_767;
+use crate::world::View;
 
 /// A listener's members, of both IP families.
 pub(crate) fn kubelb_members(view: &View<'_>, record: &Record, listener: &Listener) -> Vec<SocketAddr> {
@@ -78,32 +71,10 @@ impl Resolver<'_> {
     /// Whether the tenant may reach `member`. The probe's port is checked too, since it may differ from the member's.
     fn may_reach(&mut self, member: SocketAddr, listener: &Listener) -> bool {
         let (ip, view) = (member.ip(), self.view);
-        let is_machine = || {
-            view.machine_addresses().contains(&ip)
-                || self.view.uses_of(ip).any(|user| matches!(user, AddressUse::Node(_)))
-                || view.nodes().values().any(|node| node.pod_gateways.contains(&ip))
-        };
         let ends = listener.range.iter().flat_map(|range| [*range.start(), *range.end()]);
-        let mut ports = ends.chain([member.port()]).chain(listener.policy.probe.as_ref().and_then(|probe| probe.port));
-        let networks =
-            view.tenancy(&self.record.service.namespace).and_then(|tenancy| tenancy.member_networks.as_ref());
-        let why = if !is_tenant_address(ip) {
-            "it is loopback, link-local or no host's address"
-        } else if networks.is_some_and(|networks| !networks.iter().any(|network| network.contains(&ip))) {
-            "it is outside loadline.io/member-networks of its Namespace"
-        } else if self.view.options().site == Site::Cluster
-            && !ports.all(|port| NODE_PORTS.contains(&port))
-            && is_machine()
-        {
-            "it is one of the balancers' own machines, of which traffic and probes may reach only the node ports"
-        } else if self.view.options().site == Site::Cluster
-            && self.view.pools().values().any(|pool| pool.contains(ip))
-            && !is_machine()
-        {
-            "it is in an AddressPool, and so for balancers"
-        } else {
-            return self.may_forward_to(member, listener);
-        };
+        let ports = ends.chain([member.port()]).chain(listener.policy.probe.as_ref().and_then(|probe| probe.port));
+        let bar = view.tenant_bar(ip, &self.record.service.namespace).or_else(|| view.machine_bar(ip, ports));
+        let Some(why) = bar else { return self.may_forward_to(member, listener) };
         self.report("member_skipped", format!("{member} is left out: {why}"));
         false
     }

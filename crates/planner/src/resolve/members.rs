@@ -1,17 +1,16 @@
 //! Finding a group's members among a Service's endpoints or the cluster's nodes.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
-use std::ops::RangeInclusive;
+use std::net::SocketAddr;
 
 use loadline_model::{
-    Allow, Assigned, BalancerId, Check, Endpoint, EndpointState, Family, Listener, Locality, MemberKind, MemberPlan,
-    MemberTier, Node, ObjectRef, Policy, Protocol, Service, ServicePort, is_host_address, is_tenant_address,
+    Allow, Assigned, Check, Endpoint, EndpointState, Family, Listener, Locality, MemberKind, MemberPlan, MemberTier,
+    Node, ObjectRef, Policy, Protocol, Service, ServicePort, is_tenant_address,
 };
 
 use super::Resolver;
 use crate::options::Site;
-use crate::world::{AddressUse, IndexKey};
+use crate::world::AddressUse;
 
 pub(super) const NO_ELIGIBLE_NODE: &str = "no eligible node: remove the label \
     node.kubernetes.io/exclude-from-external-load-balancers from one, or run with --ignore-exclude-label";
@@ -286,31 +285,8 @@ impl<'a> Resolver<'a> {
 
     pub fn may_forward_to(&mut self, member: SocketAddr, listener: &Listener) -> bool {
         let ports = listener.range.clone().unwrap_or(member.port()..=member.port());
-        let ip = member.ip();
-        let why = if !is_host_address(ip) {
-            "it is not a host's address"
-        } else if ip.is_loopback() && self.view.options().site == Site::Cluster {
-            "loopback is allowed only in a folder"
-        } else if self.is_listener(ip, &ports, listener.protocol) {
-            "it is one of Loadline's own listeners, and traffic could go round for ever"
-        } else {
-            return true;
-        };
+        let Some(why) = self.view.member_bar(member.ip(), &ports, listener.protocol) else { return true };
         self.report("member_skipped", format!("{member} is left out: {why}"));
         false
-    }
-
-    fn is_listener(&self, ip: IpAddr, ports: &RangeInclusive<u16>, protocol: Protocol) -> bool {
-        let records = self.view.uses_of(ip).filter_map(|user| match user {
-            AddressUse::Record(id) => self.view.record(id),
-            _ => None,
-        });
-        records
-            .flat_map(|record| {
-                self.view.records_with(&IndexKey::GuestOf(BalancerId::of(&record.service))).chain([record])
-            })
-            .flat_map(|record| record.intent.open_listeners())
-            .filter(|listener| listener.protocol == protocol)
-            .any(|listener| listener.ports().start() <= ports.end() && ports.start() <= listener.ports().end())
     }
 }

@@ -2,7 +2,9 @@
 
 mod access;
 mod gateway;
+mod guards;
 mod hostnames;
+mod ingress;
 mod kubelb;
 mod listener;
 mod members;
@@ -16,6 +18,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::gateway::Gateway;
+use crate::ingress::Class;
 use crate::world::View;
 use loadline_model::{
     AddressPlan, Assigned, BalancerId, BalancerPlan, BalancerSpec, Diagnostic, LastMembers, Listener, ListenerPlan,
@@ -46,10 +49,10 @@ pub(crate) fn resolve(view: &View<'_>, id: &BalancerId) -> Option<BalancerSpec> 
                 .into(),
         );
     }
-    let is_gateway = matches!(record.owner(), Owner::Gateway(_));
+    let has_attached_routes = matches!(record.owner(), Owner::Gateway(_) | Owner::IngressClass(_));
     let listeners = addresses
         .iter()
-        .filter(|_| !is_gateway)
+        .filter(|_| !has_attached_routes)
         .flat_map(|address| resolver.listeners_with_guests(&address.assigned))
         .collect();
     // A balancer with no address still has its members checked, so that their diagnostics are reported.
@@ -69,10 +72,12 @@ pub(crate) fn resolve(view: &View<'_>, id: &BalancerId) -> Option<BalancerSpec> 
         diagnostics: resolver.diagnostics.clone(),
     };
     let mut spec = BalancerSpec::from(plan);
-    if is_gateway {
+    if has_attached_routes {
+        Class::of(view, &record.owner()).into_iter().for_each(|class| resolver.add_ingress_class(class, &mut spec));
         Gateway::of(view, &record.owner()).into_iter().for_each(|gateway| resolver.add_gateway(gateway, &mut spec));
         return Some(spec);
     }
+    resolver.add_guards(&mut spec);
     for (listener, table) in
         spec.plan.listeners.iter().zip(&mut spec.tables).filter(|(listener, _)| listener.http.is_some())
     {

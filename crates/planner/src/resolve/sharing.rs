@@ -53,6 +53,9 @@ impl<'a> Resolver<'a> {
         }
         for guest in guests {
             for mut plan in self.as_record(guest, |resolver| resolver.listeners(address)) {
+                if self.would_lift_guards(&plan) {
+                    continue;
+                }
                 let same = guest.intent.open_listeners().find(|listener| {
                     (listener.port, listener.protocol) == (plan.socket.address.port(), plan.socket.protocol)
                 });

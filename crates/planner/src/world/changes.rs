@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use loadline_model::gateway::ResourceId;
 use loadline_model::{
     AddressRange, BalancerId, Certificate, Change, EndpointSlice, Input, NATIVE_CLASS, Node, ObjectRef, Owner, Record,
-    Service, SharedBalancer, TlsSecret, VaultEntry,
+    ResourceId, Service, SharedBalancer, TlsSecret, VaultEntry,
 };
 
 use super::World;
@@ -54,6 +53,7 @@ impl Stale {
 
 impl World {
     pub fn take(&mut self, input: Input, stale: &mut Stale) {
+        let may_imply = matches!(input, Input::Resource(..) | Input::Change(Change::Service(..) | Change::Record(..)));
         match input {
             Input::Change(change) => self.apply(change, stale),
             Input::PoolDetails(name, details) => {
@@ -78,12 +78,34 @@ impl World {
             Input::CaBundle(name, pem) => {
                 _ = stale.store(&mut self.ca_bundles, &name, pem, &[InputKey::CaBundle(&name)])
             }
+            Input::ConfigMap(name, entries) => {
+                match entries {
+                    Some(_) => self.nginx_configs.insert(name.clone(), Default::default()),
+                    None => self.nginx_configs.remove(&name),
+                };
+                stale.store(&mut self.config_maps, &name, entries, &[InputKey::ConfigMap(&name)]);
+            }
+            Input::OpaqueSecret(name, secret) => {
+                stale.store(&mut self.opaque_secrets, &name, secret, &[InputKey::OpaqueSecret(&name)]);
+            }
+            Input::RevocationList(name, has_one) => {
+                stale.store(&mut self.revocation_lists, &name, has_one.then_some(()), &[InputKey::Secret(&name)]);
+            }
+            Input::ExternalName(name, host) => {
+                stale.store(&mut self.external_names, &name, host, &[InputKey::ExternalName(&name)]);
+            }
             _ => debug_assert!(false, "the planner has no place for {input:?}"),
+        }
+        if may_imply {
+            self.imply_classes(stale);
         }
     }
 
     fn apply(&mut self, change: Change, stale: &mut Stale) {
         use InputKey as Key;
+        if matches!(&change, Change::Service(name, None) if self.is_implied_class(name)) {
+            return;
+        }
         let inputs = &mut self.inputs;
         match change {
             Change::Service(name, service) => self.put_service(name, service.map(|service| *service), stale),
@@ -147,7 +169,7 @@ impl World {
         stale.touch(InputKey::KernelPath, false);
     }
 
-    fn put_service(&mut self, name: ObjectRef, service: Option<Service>, stale: &mut Stale) {
+    pub(super) fn put_service(&mut self, name: ObjectRef, service: Option<Service>, stale: &mut Stale) {
         let published = service.iter().flat_map(|service| service.status.addresses()).collect();
         let node_ports: Vec<u16> =
             service.iter().flat_map(|service| &service.ports).filter_map(|port| port.node_port).collect();
@@ -160,7 +182,7 @@ impl World {
             .into_iter()
             .for_each(|port| stale.touch(InputKey::NodePort(port), false));
         self.set_addresses(&AddressUse::Status(owner.id()), published, stale);
-        if matches!(owner, Owner::Shared(_)) {
+        if owner.namespace().is_none() {
             stale.touch(InputKey::SharedBalancers, false);
         }
         stale.owners.push(owner);

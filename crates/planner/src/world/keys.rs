@@ -3,8 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
 
-use loadline_model::gateway::ResourceId;
-use loadline_model::{BalancerId, DEFAULT_PROJECT, ObjectRef, Owner, Record};
+use loadline_model::{BalancerId, DEFAULT_PROJECT, ObjectRef, Owner, Record, ResourceId};
 
 use super::Link;
 
@@ -41,6 +40,9 @@ pub(super) enum InputKey<'a> {
     /// The labels of all Namespaces.
     NamespaceLabels,
     CaBundle(&'a ObjectRef),
+    ConfigMap(&'a ObjectRef),
+    OpaqueSecret(&'a ObjectRef),
+    ExternalName(&'a ObjectRef),
     HostList(&'a ObjectRef),
     Tenancy(&'a str),
     Tenancies,
@@ -102,6 +104,7 @@ pub(crate) enum IndexKey {
     SharingKey(String),
     Project(String),
     WithReadinessGate,
+    WithAuthServer,
     Hostname(String),
     WithHostname,
     KubeLb,
@@ -122,6 +125,8 @@ impl IndexKey {
         let sharing = sharing.map(|key| Self::SharingKey(key.value.clone()));
         let hostname =
             intent.route.iter().flat_map(|route| [Self::WithHostname, Self::Hostname(route.hostname.clone())]);
-        [Some(place), name, gate, kubelb, sharing].into_iter().flatten().chain(hostname).collect()
+        let server = intent.guarded_ports().find_map(|port| intent.guards(port)?.external_auth);
+        let server = server.map(|_| Self::WithAuthServer);
+        [Some(place), name, gate, kubelb, sharing, server].into_iter().flatten().chain(hostname).collect()
     }
 }

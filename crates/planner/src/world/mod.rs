@@ -4,6 +4,7 @@
 //! read, and every change reports the keys that it makes [`Stale`].
 
 mod changes;
+mod classes;
 mod jobs;
 mod keys;
 mod resources;
@@ -11,13 +12,14 @@ mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use changes::Stale;
 pub(crate) use keys::{AddressUse, IndexKey, KeyHash};
-use loadline_model::gateway::{Resource, ResourceId};
+use loadline_dialects::nginx;
 use loadline_model::{
-    AddressPool, BalancerId, Inputs, ObjectRef, Owner, PeerDetails, PoolDetails, Record, Service, TlsSecret,
+    AddressPool, BalancerId, ConfigEntries, Inputs, ObjectRef, OpaqueSecret, Owner, PeerDetails, PoolDetails, Record,
+    Resource, ResourceId, Service, TlsSecret,
 };
 use resources::Resources;
 pub(crate) use resources::{Link, MAX_ROUTES};
@@ -33,6 +35,8 @@ pub(crate) struct World {
     options: Options,
     /// Why this machine has no kernel path. It starts as the option of that name, which is then empty.
     no_kernel: Option<String>,
+    /// Other controllers' IngressClasses that are served. Like the options, they never change.
+    taken_classes: Vec<String>,
     inputs: Inputs,
     pool_details: BTreeMap<String, PoolDetails>,
     peer_details: BTreeMap<String, PeerDetails>,
@@ -43,6 +47,13 @@ pub(crate) struct World {
     resources: Resources,
     namespace_labels: BTreeMap<String, BTreeMap<String, String>>,
     ca_bundles: BTreeMap<ObjectRef, Arc<str>>,
+    config_maps: BTreeMap<ObjectRef, Arc<ConfigEntries>>,
+    /// Each ConfigMap as ingress-nginx's, once a class has asked for it.
+    nginx_configs: BTreeMap<ObjectRef, OnceLock<nginx::Keys>>,
+    opaque_secrets: BTreeMap<ObjectRef, Arc<OpaqueSecret>>,
+    external_names: BTreeMap<ObjectRef, String>,
+    /// The TLS Secrets that have a revocation list.
+    revocation_lists: BTreeMap<ObjectRef, ()>,
     /// Links each EndpointSlice to its Service.
     slices: Links<ObjectRef, ObjectRef>,
     /// Links each Service to its node ports.
@@ -70,6 +81,7 @@ impl World {
         Self {
             no_kernel: options.no_kernel.take(),
             options,
+            taken_classes: Vec::new(),
             inputs: Inputs::default(),
             pool_details: BTreeMap::new(),
             peer_details: BTreeMap::new(),
@@ -78,6 +90,11 @@ impl World {
             resources: Resources::default(),
             namespace_labels: BTreeMap::new(),
             ca_bundles: BTreeMap::new(),
+            config_maps: BTreeMap::new(),
+            nginx_configs: BTreeMap::new(),
+            opaque_secrets: BTreeMap::new(),
+            external_names: BTreeMap::new(),
+            revocation_lists: BTreeMap::new(),
             slices: Links::default(),
             node_ports: Links::default(),
             address_uses: Links::default(),

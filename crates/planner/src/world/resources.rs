@@ -1,16 +1,19 @@
-//! Stores Gateway API's objects, and links each to what it names.
+//! Stores Gateway API's objects and Ingresses, and links each to what it names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use loadline_model::gateway::{BackendRef, Resource, ResourceId, RouteSpec, Spec};
-use loadline_model::{ObjectRef, Owner};
+use loadline_model::gateway::{BackendRef, RouteSpec};
+use loadline_model::{ObjectRef, Owner, Resource, ResourceId, Spec};
 
 use super::Stale;
 use super::keys::InputKey;
+use crate::gateway::route_policy::Policy;
+use crate::ingress::Parsed;
 use crate::links::Links;
 
-/// The limit on one namespace's routes. The oldest count, so no team can crowd another out or grow a plan without end.
+/// The limit on one namespace's routes and Ingresses. The oldest count, so no team can crowd another out or grow a plan
+/// without end.
 pub(crate) const MAX_ROUTES: usize = 10_000;
 
 /// Finds the objects that name something.
@@ -26,11 +29,23 @@ pub(crate) enum Link {
     RoutesTo(ObjectRef),
     /// The BackendTLSPolicies of this Service.
     TlsPolicies(ObjectRef),
+    /// The RoutePolicies that name this Gateway or route.
+    Policies(ResourceId),
+    PoliciesWithAuthServer,
     /// The ReferenceGrants of this namespace.
     Grants(String),
     /// The Gateways and ListenerSets of this name, in any namespace.
     Parents(String),
     Classes,
+    IngressClasses,
+    /// The Ingresses that name this class, or none.
+    Ingresses(Option<String>),
+    /// The Ingresses of any class that have a rule for this host.
+    Host(String),
+    /// The Ingresses that have this `server-alias`.
+    Alias(String),
+    /// The Ingresses that name this Service.
+    IngressesTo(ObjectRef),
 }
 
 type Age = (i64, ResourceId);
@@ -39,6 +54,7 @@ type Age = (i64, ResourceId);
 pub(super) struct Resources {
     pub all: BTreeMap<ResourceId, Arc<Resource>>,
     pub links: Links<ResourceId, Link>,
+    pub ingresses: BTreeMap<ResourceId, Parsed>,
     /// Each namespace's routes, the oldest first.
     routes: BTreeMap<String, BTreeSet<Age>>,
     /// The first route beyond [`MAX_ROUTES`], for each namespace that has one.
@@ -52,7 +68,18 @@ impl Resources {
             return;
         }
         // Readers of a link see the content of its objects, so even the links that stay are touched.
-        let links = resource.as_ref().map(|resource| links(&id, &resource.spec)).unwrap_or_default();
+        let links = match resource.as_ref().map(|resource| &resource.spec) {
+            Some(Spec::Ingress(spec)) => {
+                let parsed = Parsed::new(spec);
+                let links = parsed.links(&id, spec);
+                self.ingresses.insert(id.clone(), parsed);
+                links
+            }
+            spec => {
+                self.ingresses.remove(&id);
+                spec.map(|spec| links(&id, spec)).unwrap_or_default()
+            }
+        };
         for link in self.links.set(&id, links.clone()).iter().chain(&links) {
             stale.touch(InputKey::Linked(link), false);
             stale.owners.extend(if let Link::Owner(owner) = link { Some(owner.clone()) } else { None });
@@ -62,8 +89,9 @@ impl Resources {
     }
 
     fn count_route(&mut self, id: &ResourceId, versions: [Option<Arc<Resource>>; 2], stale: &mut Stale) {
-        let [former, current] = versions
-            .map(|version| version.filter(|route| matches!(route.spec, Spec::Route(_))).map(|route| age(id, &route)));
+        let [former, current] = versions.map(|version| {
+            version.filter(|route| matches!(route.spec, Spec::Route(_) | Spec::Ingress(_))).map(|route| age(id, &route))
+        });
         if former == current {
             return;
         }
@@ -102,9 +130,14 @@ fn links(id: &ResourceId, spec: &Spec) -> Vec<Link> {
             let service = |to: &BackendRef| ObjectRef::new(to.namespace.as_ref().unwrap_or(namespace), &to.name);
             parents.chain(backends(route).map(service).map(Link::RoutesTo)).collect()
         }
+        Spec::RoutePolicy(spec) => {
+            let server = spec.guards.external_auth.as_ref().map(|_| Link::PoliciesWithAuthServer);
+            Policy { id, spec }.targets().map(Link::Policies).chain(server).collect()
+        }
         Spec::BackendTls(policy) => {
             policy.target_refs.iter().map(|target| Link::TlsPolicies(ObjectRef::new(namespace, &target.name))).collect()
         }
+        Spec::IngressClass(_) => vec![Link::IngressClasses],
         Spec::Grant(_) => vec![Link::Grants(namespace.clone())],
         _ => Vec::new(),
     }

@@ -4,16 +4,18 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use loadline_dialects::nginx;
 use loadline_model::{
-    AddressPool, AddressRange, BalancerId, BgpPeer, Certificate, EndpointSlice, LabelSelector, Node, ObjectRef, Owner,
-    Password, PeerDetails, Plan, PrivateLink, Project, Record, SecurityGroup, Service, Serving, Tenancy, TlsPolicy,
-    TlsSecret, VaultEntry, WrittenHost,
+    AddressPool, AddressRange, BalancerId, BgpPeer, Certificate, ConfigEntries, EndpointSlice, LabelSelector, Node,
+    ObjectRef, OpaqueSecret, Owner, Password, PeerDetails, Plan, PrivateLink, Project, Record, SecurityGroup, Service,
+    Serving, Tenancy, TlsPolicy, TlsSecret, VaultEntry, WrittenHost,
 };
 
-use loadline_model::gateway::{Resource, ResourceId};
+use loadline_model::{Resource, ResourceId};
 
 use super::keys::{AddressUse, IndexKey, InputKey, KeyHash};
 use super::{Link, World};
+use crate::ingress::Parsed;
 use crate::options::{Options, Site};
 
 /// Every getter records what it reads, even when it finds nothing: the missing input may come later.
@@ -29,6 +31,17 @@ impl<'a> View<'a> {
 
     pub fn into_reads(self) -> BTreeSet<KeyHash> {
         self.reads.into_inner()
+    }
+
+    /// Makes a part of a decision that others may share, and returns it with what it has read.
+    pub fn apart<T>(&self, decide: impl FnOnce(&Self) -> T) -> (T, BTreeSet<KeyHash>) {
+        let view = Self::new(self.world);
+        (decide(&view), view.into_reads())
+    }
+
+    /// Records the reads of a shared part as this decision's.
+    pub fn read_again(&self, reads: &BTreeSet<KeyHash>) {
+        self.reads.borrow_mut().extend(reads);
     }
 
     fn read(&self, key: InputKey<'_>) -> &'a World {
@@ -88,8 +101,17 @@ impl<'a> View<'a> {
         let world = self.read(InputKey::SharedBalancers);
         [&world.inputs.services, &world.accepted].into_iter().flat_map(|services| {
             let names = services.range(Owner::Shared(String::new()).stored_name()..).map(|(name, _)| name);
-            names.take_while(|name| matches!(Owner::of(name), Owner::Shared(_)))
+            names
+                .take_while(|name| Owner::of(name).namespace().is_none())
+                .filter(|name| matches!(Owner::of(name), Owner::Shared(_)))
         })
+    }
+
+    /// The owners of the IngressClasses that are declared, built in or taken over.
+    pub fn class_owners(&self) -> impl Iterator<Item = Owner> + use<'a> {
+        let services = &self.read(InputKey::SharedBalancers).inputs.services;
+        let owners = services.range(Owner::Shared(String::new()).stored_name()..).map(|(name, _)| Owner::of(name));
+        owners.take_while(|owner| owner.namespace().is_none()).filter(|owner| matches!(owner, Owner::IngressClass(_)))
     }
 
     pub fn slices(&self, service: &ObjectRef) -> impl Iterator<Item = &'a EndpointSlice> + use<'a> {
@@ -151,8 +173,47 @@ impl<'a> View<'a> {
         self.read(InputKey::NamespaceLabels).namespace_labels.get(namespace)
     }
 
+    pub fn config_map(&self, name: &ObjectRef) -> Option<&'a ConfigEntries> {
+        self.read(InputKey::ConfigMap(name)).config_maps.get(name).map(|entries| &**entries)
+    }
+
+    pub fn opaque_secret(&self, name: &ObjectRef) -> Option<&'a OpaqueSecret> {
+        self.read(InputKey::OpaqueSecret(name)).opaque_secrets.get(name).map(|secret| &**secret)
+    }
+
+    pub fn has_revocation_list(&self, secret: &ObjectRef) -> bool {
+        self.read(InputKey::Secret(secret)).revocation_lists.contains_key(secret)
+            || self.opaque_secret(secret).is_some_and(|secret| secret.has_crl)
+    }
+
+    pub fn external_name(&self, service: &ObjectRef) -> Option<&'a String> {
+        self.read(InputKey::ExternalName(service)).external_names.get(service)
+    }
+
     pub fn ca_bundle(&self, name: &ObjectRef) -> Option<&'a str> {
         self.read(InputKey::CaBundle(name)).ca_bundles.get(name).map(|pem| &**pem)
+    }
+}
+
+/// What only Ingresses need.
+impl<'a> View<'a> {
+    pub fn taken_classes(&self) -> &'a [String] {
+        &self.world.taken_classes
+    }
+
+    /// The caller has read the Ingress itself, or a link to it.
+    pub fn parsed(&self, ingress: &ResourceId) -> Option<&'a Parsed> {
+        self.world.resources.ingresses.get(ingress)
+    }
+
+    pub fn nginx_config(&self, name: &ObjectRef) -> Option<&'a nginx::Keys> {
+        let entries = self.config_map(name)?;
+        Some(self.world.nginx_configs.get(name)?.get_or_init(|| nginx::Keys::of_config_map(entries)))
+    }
+
+    /// This read is not recorded, so only a question that is answered anew each time may make it.
+    pub fn external_names(&self) -> &'a BTreeMap<ObjectRef, String> {
+        &self.world.external_names
     }
 }
 

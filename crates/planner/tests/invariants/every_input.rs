@@ -1,17 +1,18 @@
 //! Compares planners that have followed a history with a fresh planner that gets only the final inputs.
 
+mod guards;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use loadline_model::gateway::{Report, ResourceId};
 use loadline_model::{
-    BalancerId, BalancerSpec, Change, Exposure, Input, ListenerPlan, ObjectRef, Owner, RouteTable, Service, TlsSecret,
-    WrittenHost,
+    BalancerId, BalancerSpec, Change, Exposure, Input, ListenerPlan, ObjectRef, Owner, Report, ResourceId, RouteTable,
+    Service, TlsSecret, WrittenHost,
 };
 use loadline_planner::{Acme, Options, Planner, Site, effect};
 
-use crate::random_gateways;
 use crate::random_inputs::{self, Dice, START, Step};
+use crate::{random_gateways, random_ingresses};
 
 type Specs = BTreeMap<BalancerId, BalancerSpec>;
 
@@ -24,13 +25,16 @@ struct Machine {
 
 impl Machine {
     fn new() -> Self {
-        let mut planner = Planner::new(Options {
-            machine: "n0".into(),
-            namespace: "operator".into(),
-            dns_zone: Some("lb.test".into()),
-            acme: Acme::Private,
-            ..Options::new(Site::Cluster)
-        });
+        let mut planner = Planner::with_ingress_classes(
+            Options {
+                machine: "n0".into(),
+                namespace: "operator".into(),
+                dns_zone: Some("lb.test".into()),
+                acme: Acme::Private,
+                ..Options::new(Site::Cluster)
+            },
+            vec![random_ingresses::TAKEN_CLASS.into()],
+        );
         planner.set_time(START);
         Self { planner, specs: Specs::new(), reports: BTreeMap::new() }
     }
@@ -169,6 +173,31 @@ fn after_each_step_of_a_history_of_gateways_specs_and_reports_are_those_of_a_fre
     // The histories must reach these, or the comparison would show little.
     for reason in ["Accepted", "HostnameConflict", "NotAllowedByListeners", "RefNotPermitted", "NoValidCACertificate"] {
         assert!(reasons.contains(reason), "{reason} is not among {reasons:?}");
+    }
+}
+
+#[test]
+fn after_each_step_of_a_history_of_ingresses_specs_and_reports_are_those_of_a_fresh_planner() {
+    let histories = std::env::var("HISTORIES").map_or(6, |count| count.parse().unwrap());
+    let mut codes = BTreeSet::new();
+    for seed in 0..histories {
+        let (mut cluster, mut dice) = (Cluster::new(), Dice::new(seed));
+        random_inputs::inventory().into_iter().for_each(|change| cluster.put(change));
+        for turn in 0..80 {
+            let steps = random_ingresses::steps(&mut dice, cluster.leader.planner.inputs());
+            let context = format!("seed {seed}, turn {turn}: {steps:?}");
+            steps.into_iter().for_each(|step| cluster.step(step));
+            cluster.assert_agrees_with_a_fresh_planner(&context);
+            cluster.settle();
+            cluster.assert_agrees_with_a_fresh_planner(&context);
+            cluster.assert_fresh_leader_writes_nothing(&context);
+            let diagnostics = cluster.leader.reports.values().flat_map(|report| &report.diagnostics);
+            codes.extend(diagnostics.map(|diagnostic| diagnostic.code.clone()));
+        }
+    }
+    // The histories must reach these, or the comparison would show little.
+    for code in ["path_conflict", "host_refused", "canary_unused", "backend_not_found", "certificate_fallback"] {
+        assert!(codes.contains(code), "{code} is not among {codes:?}");
     }
 }
 

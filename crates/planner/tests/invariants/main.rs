@@ -3,7 +3,9 @@
 
 mod every_input;
 mod history;
+mod ingresses;
 mod random_gateways;
+mod random_ingresses;
 mod random_inputs;
 mod store;
 

@@ -1,7 +1,9 @@
 //! Generates Gateway API's objects and what they name, from so few names that they often meet.
 
-use loadline_model::gateway::{CONTROLLER, GROUP, Resource, ResourceId, ResourceKind, Spec};
-use loadline_model::{Change, Input, Inputs, NATIVE_CLASS, ObjectRef, Owner, Service};
+use loadline_model::gateway::{CONTROLLER, GROUP};
+use loadline_model::{
+    Change, Input, Inputs, NATIVE_CLASS, ObjectRef, Owner, Resource, ResourceId, ResourceKind, Service, Spec,
+};
 use serde_json::{Value, from_value, json};
 
 use crate::random_inputs::{self, Dice, NAMESPACES, SERVICES, Step};
@@ -116,7 +118,7 @@ fn resource(dice: &mut Dice) -> Input {
     input(dice, kind, name, spec)
 }
 
-fn backend(dice: &mut Dice, inputs: &Inputs) -> Vec<Input> {
+pub fn backend(dice: &mut Dice, inputs: &Inputs) -> Vec<Input> {
     let name = dice.name(&SERVICES[..2]);
     let service =
         dice.maybe(|dice| Service { is_load_balancer: false, annotations: dice.keys(), ..random_inputs::service(80) });

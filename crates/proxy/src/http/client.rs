@@ -37,8 +37,10 @@ impl Client {
         let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let requests = Rc::new(Requests::new(&worker.sessions.budget, task));
         session.requests.replace(Some(Rc::clone(&requests)));
+        let mut info = ClientInfo::new(flow.client.ip().to_string(), flow.listener, session.has_tls());
+        info.certificate = session.take_certificate();
         Rc::new(Self {
-            info: ClientInfo::new(flow.client.ip().to_string(), flow.listener, session.has_tls()),
+            info,
             sni: session.server_name(),
             worker,
             session,

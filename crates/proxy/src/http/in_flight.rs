@@ -29,6 +29,8 @@ pub(super) struct Progress {
     pub awaits_client: Cell<bool>,
     pub is_uploaded: Cell<bool>,
     pub upload_failed: Cell<bool>,
+    /// The upload has failed at its route's limit.
+    pub is_too_large: Cell<bool>,
 }
 
 impl Progress {
@@ -38,6 +40,7 @@ impl Progress {
             awaits_client: Cell::new(false),
             is_uploaded: Cell::new(true),
             upload_failed: Cell::new(false),
+            is_too_large: Cell::new(false),
         })
     }
 }
@@ -51,6 +54,7 @@ pub(super) struct InFlight {
     /// The end of the time that the route's timeouts leave for this try.
     deadline: Option<Pin<Box<Sleep>>>,
     is_answered: bool,
+    is_subrequest: bool,
     _permit: Option<Permit>,
     /// The request's key among the connection's waiting requests, while it waits.
     waiter: Option<usize>,
@@ -71,6 +75,7 @@ impl InFlight {
             client_timeout: idle_timeout,
             deadline: None,
             is_answered: false,
+            is_subrequest: attempt.is_subrequest,
             _permit,
             waiter: None,
         })
@@ -174,7 +179,8 @@ impl Drop for InFlight {
     fn drop(&mut self) {
         self.set_waiting(false);
         self.requests.in_flight.set(self.requests.in_flight.get() - 1);
-        if self.progress.is_uploaded.get() {
+        // A subrequest leaves the client's body unread, and that body must not be taken for the next request.
+        if self.progress.is_uploaded.get() && !self.is_subrequest {
             self.requests.may_be_uploading.set(false);
         }
     }

@@ -7,10 +7,14 @@
 //!         └─ h2 ────────┘                 pipeline                    └─ hyper ──┘
 //! ```
 
+mod certificate_fault;
 mod client;
+mod error_pages;
 mod filtering;
 mod front_end;
+mod guards;
 mod in_flight;
+mod local_response;
 mod member;
 mod mirror;
 mod pipeline;
@@ -18,11 +22,13 @@ mod refusal;
 mod request_body;
 mod request_log;
 mod response_body;
+mod subrequest;
 mod tries;
 
 pub(crate) use client::Client;
 pub use front_end::FrontEndKind;
 pub(crate) use front_end::serve;
+pub(crate) use guards::Places;
 pub(crate) use member::Pool;
 pub(crate) use mirror::MirrorBudget;
 

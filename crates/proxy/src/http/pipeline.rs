@@ -1,16 +1,17 @@
 //! The one way that every HTTP request takes: check, route, filter, forward and log.
 
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
-use hyper::StatusCode;
 use loadline_http::{
     ACME_CHALLENGE_PATH, ConnectionOptions, Context, Fields, LocalResponse, MatchInput, RequestHead, ResponseHead,
-    Version, on_response,
+    Version, on_response_to,
 };
-use loadline_model::{ChallengeKind, Split};
+use loadline_model::ChallengeKind;
 
 use super::Client;
+use super::filtering::{Filtered, Position};
 use super::front_end::FrontEnd;
+use super::guards::Guarded;
 use super::in_flight::InFlight;
 use super::member::{Attempt, direct, sender};
 use super::refusal::Refusal;
@@ -35,6 +36,7 @@ pub(super) struct Exchange<'a, F> {
     pub head: RequestHead<'a>,
     pub context: Context<'a>,
     pub attempt: Attempt,
+    pub guarded: Option<Box<Guarded>>,
     /// The request is on its way to a response.
     is_pending: bool,
     /// The client sent no Host, so the one in `head` is Loadline's.
@@ -69,22 +71,14 @@ pub(super) async fn handle<'a, F: FrontEnd>(
     client: &'a Client,
     front_end: &'a F,
     head: RequestHead<'a>,
-    body: RequestBody<'a>,
+    mut body: RequestBody<'a>,
 ) -> Option<Response<F::Head>> {
     let began = Instant::now();
     client.session.touch();
     client.is_fresh.set(false);
     client.requests.may_be_uploading.set(body.is_streaming());
     let attempt = Attempt::new(client.session.listener.config());
-    let mut exchange = Exchange {
-        client,
-        front_end,
-        head,
-        context: Context::new(&client.info),
-        attempt,
-        is_pending: false,
-        lacked_host: false,
-    };
+    let mut exchange = Exchange::new(client, front_end, head, Context::new(&client.info), attempt);
 
     // The CA gets its answer even where the listener's access rules bar it.
     if let Some(answer) = challenge_answer(&exchange.attempt.config, exchange.head.path()) {
@@ -93,34 +87,85 @@ pub(super) async fn handle<'a, F: FrontEnd>(
     if !exchange.recheck_client() {
         return None;
     }
-    exchange.is_pending = true;
-    let outcome = exchange.serve(body).await;
-    exchange.is_pending = false;
-    let (response, refusal) = match outcome {
-        Ok(response) => (response, None),
-        Err(refusal) => (exchange.refuse(refusal)?, Some(refusal)),
+    // Outside this block, `outcome` would outlast the next await, and so add its size to every request's future.
+    let (mut response, refusal) = {
+        exchange.is_pending = true;
+        let outcome = exchange.serve(&mut body).await;
+        exchange.is_pending = false;
+        match outcome {
+            Ok(response) => (response, None),
+            Err(refusal) => (exchange.refuse(refusal)?, Some(refusal)),
+        }
     };
+    if exchange.guarded.is_some() {
+        response = Box::pin(exchange.finish_guarded(response)).await;
+    }
     exchange.log(response.status, refusal, began.elapsed());
     client.session.touch();
     Some(response)
 }
 
+impl<'a, F> Exchange<'a, F> {
+    pub fn new(
+        client: &'a Client,
+        front_end: &'a F,
+        head: RequestHead<'a>,
+        context: Context<'a>,
+        attempt: Attempt,
+    ) -> Self {
+        Self { client, front_end, head, context, attempt, guarded: None, is_pending: false, lacked_host: false }
+    }
+
+    /// Whether the request may be sent twice. A subrequest only asks, whatever its method is.
+    pub fn is_idempotent(&self) -> bool {
+        self.head.is_idempotent() || self.attempt.is_subrequest
+    }
+}
+
 impl<F: FrontEnd> Exchange<'_, F> {
-    async fn serve(&mut self, mut body: RequestBody<'_>) -> Result<Response<F::Head>, Refusal> {
+    pub async fn serve(&mut self, body: &mut RequestBody<'_>) -> Result<Response<F::Head>, Refusal> {
         self.head.check().map_err(Refusal::BadRequest)?;
         let options = self.head.take_connection_options();
-        self.route()?;
-        if let Some(local) = self.filter(&mut body, options.is_upgrade)? {
+        if !self.attempt.is_subrequest {
+            self.route()?;
+        }
+        if let Some(local) = match self.filter(Position::START, body, options.is_upgrade)? {
+            Filtered::Done(answer) => answer,
+            waiting => Box::pin(self.finish_filters(waiting, body, options.is_upgrade)).await?,
+        } {
             return self.respond_locally(local).ok_or(Refusal::BrokenFilter);
         }
 
         let in_flight = InFlight::begin(self.client, &self.attempt)?;
-        let needs = self.prepare(&body, options);
+        let needs = self.prepare(body, options);
         // The rarer ways are boxed, so that other requests don't carry their state.
-        match body {
-            body if self.attempt.tries().is_some() => Box::pin(tries::forward(self, body, in_flight, needs)).await,
-            RequestBody::Whole(body) if !needs.hyper => direct::forward(self, body, in_flight).await,
-            body => Box::pin(sender::forward(self, body, in_flight, needs.upgrade)).await,
+        match *body {
+            RequestBody::Whole(body)
+                if !needs.hyper && self.attempt.tries().is_none_or(|tries| tries::can_start_plainly(tries)) =>
+            {
+                let second_try = match direct::forward(self, body, in_flight).await {
+                    outcome if tries::needs_second_try(self, &outcome) => {
+                        Box::pin(tries::second_try(self, outcome, body, needs))
+                    }
+                    outcome => return outcome,
+                };
+                second_try.await
+            }
+            _ if self.attempt.tries().is_some() => {
+                Box::pin(tries::forward(self, body.take(), in_flight, needs, 0)).await
+            }
+            _ => Box::pin(sender::forward(self, body.take(), in_flight, needs.upgrade)).await,
+        }
+    }
+
+    /// The last step for a request whose guards or error pages have left something to do.
+    async fn finish_guarded(&mut self, mut response: Response<F::Head>) -> Response<F::Head> {
+        if self.has_error_page(response.status) {
+            response = Box::pin(self.error_page(response)).await;
+        }
+        match self.guarded.take() {
+            Some(guarded) => guarded.hold_places(self.client, response),
+            None => response,
         }
     }
 
@@ -147,7 +192,9 @@ impl<F: FrontEnd> Exchange<'_, F> {
         if config.is_misdirected(input, self.head.version == Version::Http2) {
             return Err(Refusal::Misdirected);
         }
-        self.attempt.route_id = Some(config.router.index.find(input).ok_or(Refusal::NoRoute)?);
+        let id = config.router.index.find(input).ok_or(Refusal::NoRoute)?;
+        config.router.index.note_captures(id, &mut self.head);
+        self.attempt.route_id = Some(id);
         Ok(())
     }
 
@@ -169,28 +216,14 @@ impl<F: FrontEnd> Exchange<'_, F> {
     /// the member that answered, which is a hash of its address.
     pub fn encode(&self, mut head: ResponseHead<'_>, member: Option<u64>) -> Option<F::Head> {
         let mut context = self.context;
-        context.answering_member = member;
-        let filters = self.attempt.route_filters().iter().chain(self.attempt.backend_filters());
-        filters.rev().for_each(|filter| on_response(filter, &mut head, &context));
-        self.front_end.encode(head)
-    }
-
-    fn respond_locally(&self, LocalResponse { status, fields, body, .. }: LocalResponse) -> Option<Response<F::Head>> {
-        let reason = StatusCode::from_u16(status).ok()?.canonical_reason().unwrap_or_default();
-        let mut head = ResponseHead::new(status, reason, fields);
-        (head.length, head.has_body) = (Some(body.len() as u64), !body.is_empty() && self.head.method != "HEAD");
-        let body = ResponseBody::Local(head.has_body.then(|| body.into()));
-        Some(Response { head: self.encode(head, None)?, status, body })
-    }
-
-    fn refuse(&self, refusal: Refusal) -> Option<Response<F::Head>> {
-        refusal.report(&self.client.session.listener, self.attempt.last_member);
-        if refusal.ends_the_connection() {
-            self.client.session.finish(CloseReason::BadRequest);
+        // An error page's member must not get into the route's sticky cookie.
+        context.answering_member = member.filter(|_| !self.attempt.has_fixed_group());
+        if let Some(guarded) = &self.guarded {
+            guarded.on_response(&mut head, self.attempt.has_fixed_group());
         }
-        // Only Gateway API's routes, which are strict, answer in gRPC's terms.
-        let is_grpc = is_grpc(&self.head) && self.attempt.route().is_none_or(|route| route.split == Split::Strict);
-        self.respond_locally(is_grpc.then(|| refusal.grpc_response()).flatten().unwrap_or_else(|| refusal.response()))
+        let filters = self.attempt.route_filters().iter().chain(self.attempt.backend_filters());
+        filters.rev().for_each(|filter| on_response_to(&self.head, filter, &mut head, &context, SystemTime::now));
+        self.front_end.encode(head)
     }
 }
 
@@ -205,12 +238,6 @@ pub(super) fn complete_head(head: &mut RequestHead<'_>, client: &Client, body: &
         head.fields.set("content-length", &b"0"[..]);
     }
     lacked_host
-}
-
-fn is_grpc(head: &RequestHead<'_>) -> bool {
-    const GRPC: &[u8] = b"application/grpc";
-    let start = head.fields.first("content-type").and_then(|value| value.get(..GRPC.len()));
-    start.is_some_and(|start| start.eq_ignore_ascii_case(GRPC))
 }
 
 fn challenge_answer(config: &Config, path: &str) -> Option<LocalResponse> {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use hyper::StatusCode;
 use loadline_http::{BadRequest, LocalResponse};
 use loadline_members::{Moment, is_own_fault};
-use rustls::CertificateError;
 
+use super::certificate_fault::CertificateFault;
 use crate::listener::{Listener, count};
 
 /// A listener logs at most one failure in this time, and counts them all.
@@ -25,6 +25,19 @@ pub(super) enum Refusal {
     ClientSilent,
     NoRoute,
     BrokenFilter,
+    BodyTooLarge,
+    /// This and the next have the status that the rate limit asks for.
+    TooFast(u16),
+    TooManyAtOnce(u16),
+    Forbidden,
+    Unauthorized,
+    MustSignIn,
+    PasswordsBusy,
+    AuthUnanswered,
+    AuthBadStatus,
+    AuthBadUrl,
+    AuthNoRoute,
+    AuthIsGuarded,
     NoBackend,
     InvalidBackend,
     NoMember,
@@ -32,7 +45,7 @@ pub(super) enum Refusal {
     ConnectRefused,
     ConnectUnroutable,
     ConnectTimeout,
-    BadCertificate(&'static str),
+    BadCertificate(CertificateFault),
     TlsFailed,
     MemberClosed,
     BadReply,
@@ -44,7 +57,7 @@ pub(super) enum Refusal {
 impl Refusal {
     pub fn of_connect(error: &io::Error) -> Self {
         match (error.kind(), error.get_ref().and_then(|cause| cause.downcast_ref())) {
-            (_, Some(rustls::Error::InvalidCertificate(fault))) => Self::BadCertificate(certificate_fault(fault)),
+            (_, Some(rustls::Error::InvalidCertificate(fault))) => Self::BadCertificate(CertificateFault::of(fault)),
             (_, Some(_)) => Self::TlsFailed,
             _ if is_own_fault(error) => Self::OutOfResources,
             (io::ErrorKind::ConnectionRefused, _) => Self::ConnectRefused,
@@ -71,6 +84,8 @@ impl Refusal {
         let (bad_gateway, unavailable, timeout) =
             (StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT);
         let misconfigured = |why| (StatusCode::INTERNAL_SERVER_ERROR, "proxy_configuration_error", why);
+        let denied = |status, why| (StatusCode::from_u16(status).unwrap_or(unavailable), "http_request_denied", why);
+        let auth_failed = |why| (StatusCode::INTERNAL_SERVER_ERROR, "proxy_internal_error", why);
         match self {
             Self::BadRequest(bad) => (
                 StatusCode::from_u16(bad.status()).unwrap_or(StatusCode::BAD_REQUEST),
@@ -81,6 +96,20 @@ impl Refusal {
             Self::BadBody => (StatusCode::BAD_REQUEST, "http_request_error", "its body is malformed or cut short"),
             Self::NoRoute => (StatusCode::NOT_FOUND, "destination_not_found", "no route matches the request"),
             Self::BrokenFilter => misconfigured("a filter of its route can't be applied"),
+            Self::BodyTooLarge => denied(413, "its body is over the route's limit"),
+            Self::TooFast(status) => denied(status, "the client is over the route's rate limit"),
+            Self::TooManyAtOnce(status) => denied(status, "the client has too many requests under way"),
+            Self::Forbidden => denied(403, "the route's access rules bar this request"),
+            Self::Unauthorized => denied(401, "the route needs valid credentials"),
+            Self::MustSignIn => denied(302, "the route needs the client to sign in"),
+            Self::PasswordsBusy => (unavailable, "proxy_internal_error", "too many passwords wait to be checked"),
+            Self::AuthUnanswered => auth_failed("the authentication server did not answer"),
+            Self::AuthBadStatus => auth_failed("the authentication server's status is not 2xx, 401 or 403"),
+            Self::AuthBadUrl => auth_failed("the request gives the authentication URL a malformed host or path"),
+            Self::AuthNoRoute => misconfigured("no HTTP route of this listener takes the authentication URL"),
+            Self::AuthIsGuarded => misconfigured(
+                "the authentication URL's route needs authentication or a certificate, or trusts other proxies",
+            ),
             Self::NoBackend => misconfigured("its route has no backend with a weight"),
             Self::InvalidBackend => misconfigured("its backend is invalid, and the route's status says why"),
             Self::Misdirected => {
@@ -94,7 +123,7 @@ impl Refusal {
             Self::ConnectTimeout => {
                 (timeout, "connection_timeout", "the member did not accept within the connect timeout")
             }
-            Self::BadCertificate(why) => (bad_gateway, "tls_certificate_error", why),
+            Self::BadCertificate(fault) => (bad_gateway, "tls_certificate_error", fault.details()),
             Self::TlsFailed => (bad_gateway, "tls_protocol_error", "the TLS handshake with the member failed"),
             Self::MemberClosed => {
                 (bad_gateway, "connection_terminated", "the member closed the connection before it answered")
@@ -114,20 +143,27 @@ impl Refusal {
 
     /// Counts the refusal, and logs it if it is a failure on the side of Loadline or a member.
     pub fn report(self, listener: &Listener, member: Option<SocketAddr>) {
-        let ((status, error, details), now) = (self.describe(), Moment::now());
+        let (status, error, details) = self.describe();
         if self == Self::NoMember {
             count(&listener.counters.refused_for_no_member);
         }
-        if status.is_server_error() && listener.quiet_until.get() <= now {
-            listener.quiet_until.set(now + LOG_EVERY);
+        if status.is_server_error() && !matches!(self, Self::TooFast(_) | Self::TooManyAtOnce(_)) && may_warn(listener)
+        {
             let member = member.map(tracing::field::display);
             tracing::warn!(listener = %listener.key, member, error, "answered {}: {details}", status.as_u16());
         }
     }
 
+    /// Whether one of the route's guards has refused the request, or has failed to check it.
+    pub fn is_by_guard(self) -> bool {
+        use Refusal::*;
+        matches!(self, BodyTooLarge | TooFast(_) | TooManyAtOnce(_) | Forbidden | Unauthorized | MustSignIn)
+            || matches!(self, PasswordsBusy | AuthUnanswered | AuthBadStatus | AuthBadUrl | AuthNoRoute | AuthIsGuarded)
+    }
+
     /// After a bad request, it is in doubt where the next one starts.
     pub fn ends_the_connection(self) -> bool {
-        self.describe().0.is_client_error() && !matches!(self, Self::Misdirected | Self::NoRoute)
+        self.describe().0.is_client_error() && !matches!(self, Self::Misdirected | Self::NoRoute) && !self.is_by_guard()
     }
 
     pub fn response(self) -> LocalResponse {
@@ -159,19 +195,8 @@ impl Refusal {
     }
 }
 
-/// Clients read these words, so they quote nothing from the certificate.
-fn certificate_fault(fault: &CertificateError) -> &'static str {
-    match fault {
-        CertificateError::UnknownIssuer | CertificateError::BadSignature => {
-            "the member's certificate is not signed by the configured CA"
-        }
-        CertificateError::Expired | CertificateError::ExpiredContext { .. } => "the member's certificate has expired",
-        CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. } => {
-            "the member's certificate is not valid yet"
-        }
-        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
-            "the member's certificate is not for its configured name, or for its address if it has no name"
-        }
-        _ => "the member's certificate did not verify",
-    }
+/// Whether the listener may log a failure now. If so, it then stays quiet for a while.
+pub(super) fn may_warn(listener: &Listener) -> bool {
+    let now = Moment::now();
+    (listener.quiet_until.get() <= now).then(|| listener.quiet_until.set(now + LOG_EVERY)).is_some()
 }

@@ -8,6 +8,7 @@ use hyper::HeaderMap;
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::header::CONTENT_LENGTH;
 
+use super::guards::body_limit::LimitedBody;
 use super::mirror::{CopiedBody, Tee};
 
 pub(super) type BodyError = Box<dyn std::error::Error + Send + Sync>;
@@ -28,6 +29,8 @@ pub(super) enum BodyStream {
     Teed(Box<Tee>),
     /// What a mirror gets of a body. Its head states the length, if the client did.
     Copied(CopiedBody),
+    /// A body that states no length, on a route that limits it.
+    Limited(Box<LimitedBody>),
 }
 
 impl RequestBody<'_> {
@@ -42,6 +45,10 @@ impl RequestBody<'_> {
 
     pub fn is_streaming(&self) -> bool {
         matches!(self, Self::Streaming(_))
+    }
+
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::Whole(&[]))
     }
 
     pub fn into_stream(self) -> BodyStream {
@@ -65,6 +72,7 @@ impl Body for BodyStream {
             Self::Http2(stream, left) => (stream, left),
             Self::Teed(tee) => return tee.poll_frame(cx),
             Self::Copied(copy) => return copy.poll_frame(cx),
+            Self::Limited(limited) => return limited.poll_frame(cx),
         };
         let Some(data) = ready!(stream.poll_data(cx)).transpose()? else {
             return Poll::Ready(ready!(stream.poll_trailers(cx))?.map(|trailers| Ok(Frame::trailers(trailers))));
@@ -81,6 +89,7 @@ impl Body for BodyStream {
             Self::Http2(stream, _) => stream.is_end_stream(),
             Self::Teed(tee) => tee.body.is_end_stream(),
             Self::Copied(copy) => copy.is_end_stream(),
+            Self::Limited(limited) => limited.is_end_stream(),
         }
     }
 
@@ -90,7 +99,7 @@ impl Body for BodyStream {
             Self::Http1(body) => body.size_hint(),
             Self::Http2(_, left) => left.map_or_else(SizeHint::new, SizeHint::with_exact),
             Self::Teed(tee) => tee.body.size_hint(),
-            Self::Copied(_) => SizeHint::new(),
+            Self::Copied(_) | Self::Limited(_) => SizeHint::new(),
         }
     }
 }

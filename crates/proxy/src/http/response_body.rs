@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 
 use hyper::body::{Body, Bytes, Frame, SizeHint};
 
+use super::guards::Places;
 use super::member::direct::MemberResponse;
 use super::member::sender::Download;
 
@@ -15,15 +16,26 @@ pub(super) enum ResponseBody {
     Local(Option<Bytes>),
     Direct(MemberResponse),
     Hyper(Box<Download>),
+    /// The body of a request that counts towards its client's limit until it has ended.
+    Counted(Box<(Self, Places)>),
 }
 
 impl ResponseBody {
+    pub fn as_direct(&mut self) -> Option<&mut MemberResponse> {
+        match self {
+            Self::Direct(response) => Some(response),
+            Self::Counted(counted) => counted.0.as_direct(),
+            Self::Local(_) | Self::Hyper(_) => None,
+        }
+    }
+
     /// Takes the part of the body that is there without a wait.
     pub fn take_buffered(&mut self) -> Vec<u8> {
         match self {
             Self::Local(text) => text.take().map(Vec::from).unwrap_or_default(),
             Self::Direct(response) => std::mem::take(&mut response.data),
             Self::Hyper(_) => Vec::new(),
+            Self::Counted(counted) => counted.0.take_buffered(),
         }
     }
 
@@ -33,6 +45,7 @@ impl ResponseBody {
             Self::Local(text) => text.is_none(),
             Self::Direct(response) => response.data.is_empty() && response.body.has_ended(),
             Self::Hyper(download) => download.has_ended(),
+            Self::Counted(counted) => counted.0.has_ended(),
         }
     }
 }
@@ -46,6 +59,7 @@ impl Body for ResponseBody {
             Self::Local(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
             Self::Direct(response) => response.poll_frame(cx),
             Self::Hyper(download) => download.poll_frame(cx),
+            Self::Counted(counted) => Pin::new(&mut counted.0).poll_frame(cx),
         }
     }
 
@@ -55,6 +69,7 @@ impl Body for ResponseBody {
             Self::Local(_) => self.has_ended(),
             Self::Direct(response) => self.has_ended() && !response.body.has_trailers(),
             Self::Hyper(download) => download.body.is_end_stream(),
+            Self::Counted(counted) => counted.0.is_end_stream(),
         }
     }
 
@@ -64,6 +79,7 @@ impl Body for ResponseBody {
             // The head states the length, if the member did. A chunked body stays so, as it does on the fast path.
             Self::Direct(_) => SizeHint::new(),
             Self::Hyper(download) => download.body.size_hint(),
+            Self::Counted(counted) => counted.0.size_hint(),
         }
     }
 }

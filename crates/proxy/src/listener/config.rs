@@ -10,7 +10,7 @@ use loadline_http::{MatchInput, without_port};
 use loadline_members::{Flow, Group, Moment, Prober, proxy_header_with};
 use loadline_model::{
     Allow, Backend, CertificatePlan, Challenge, GroupPlan, HttpPlan, ListenerPlan, ObjectRef, RouteTable, Seconds,
-    TlsMode, TlsPlan, Tlv,
+    Semantics, TlsMode, TlsPlan, Tlv,
 };
 
 use super::{TlsHost, TlsHosts};
@@ -130,11 +130,20 @@ impl Config {
 
     /// Whether the client must make this request on another connection.
     pub(crate) fn is_misdirected(&self, input: MatchInput<'_>, is_http2: bool) -> bool {
-        if self.tls_hosts.is_some() {
-            self.is_for_another_host(input)
-        } else {
-            is_http2 && self.evades_sni_rules(input)
+        match &self.tls_hosts {
+            Some(hosts) if self.router.table().semantics == Semantics::Nginx => {
+                (hosts.has_passthrough || hosts.has_client_ca) && self.needs_another_handshake(input)
+            }
+            Some(_) => self.is_for_another_host(input),
+            None => is_http2 && self.evades_sni_rules(input),
         }
+    }
+
+    /// nginx serves any host on any connection, except one that passes through or has its own check of clients.
+    fn needs_another_handshake(&self, MatchInput { sni, host, .. }: MatchInput<'_>) -> bool {
+        let Some(wanted) = self.tls_host(host.or(sni)) else { return false };
+        let is_chosen = || self.tls_host(sni).is_some_and(|chosen| std::ptr::eq(chosen, wanted));
+        wanted.settings.mode != TlsMode::Https || (wanted.settings.client_ca.is_some() && !is_chosen())
     }
 
     /// A handshake has passed the checks of only one virtual host, so its requests may reach no other.

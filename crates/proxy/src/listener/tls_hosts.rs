@@ -1,10 +1,12 @@
 //! The TLS of a listener on which the client's server name chooses a virtual host, and so a mode and certificates.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use loadline_http::ShownCertificate;
 use loadline_model::{HostMatch, HostTls, ListenerPlan, Owner, RouteTable, TlsMode, TlsPlan, VirtualHost};
 use loadline_tls::{ClientVerifier, Server};
+use rustls::pki_types::CertificateDer;
 
 #[derive(Debug)]
 pub(crate) struct TlsHosts {
@@ -14,18 +16,19 @@ pub(crate) struct TlsHosts {
     pub has_passthrough: bool,
     /// Some host passes its connections through, or relays the bytes in them.
     pub has_relays: bool,
+    pub has_client_ca: bool,
 }
 
 /// One virtual host's TLS, ready for use. It lasts through every edit that leaves its settings alone.
 #[derive(Debug)]
 pub(crate) struct TlsHost {
     pub owner: Arc<Owner>,
-    names: Vec<String>,
+    pub names: Arc<[String]>,
     pub settings: HostTls,
     /// This is `None` if the host passes through, or if rustls could not be set up.
     pub server: Option<Server>,
-    /// This judges the connections that are older than the host's CAs.
-    pub verifier: Option<ClientVerifier>,
+    /// This is made at its first use, which many hosts never have.
+    verifier: OnceLock<Option<ClientVerifier>>,
 }
 
 impl TlsHosts {
@@ -51,6 +54,7 @@ impl TlsHosts {
             plan: plan.tls.clone(),
             has_passthrough: modes().any(|mode| mode == TlsMode::Passthrough),
             has_relays: modes().any(|mode| mode != TlsMode::Https),
+            has_client_ca: table.hosts.iter().flat_map(|host| &host.tls).any(|tls| tls.client_ca.is_some()),
         })
     }
 
@@ -75,20 +79,32 @@ impl TlsHost {
             names: names_of(host),
             settings: settings.clone(),
             server,
-            verifier: required_ca(settings).and_then(|pem| ClientVerifier::new(pem).ok()),
+            verifier: OnceLock::new(),
         }
+    }
+
+    /// Judges certificates outside a handshake. `None` if the host has no usable CA.
+    pub fn verifier(&self) -> Option<&ClientVerifier> {
+        self.verifier.get_or_init(|| ClientVerifier::new(self.settings.client_ca.as_ref()?).ok()).as_ref()
+    }
+
+    /// What filters are told of the chain that a client has shown, if the host leaves the verdict to them.
+    pub fn describe_client(&self, chain: &[CertificateDer<'_>]) -> Option<Box<ShownCertificate>> {
+        let leaf = chain.first().filter(|_| self.settings.admits_unverified)?;
+        let mut shown = Box::<ShownCertificate>::default();
+        shown.depth = self.verifier().and_then(|verifier| verifier.depth(chain));
+        (shown.subject, shown.issuer) = loadline_tls::subject_and_issuer(leaf).unwrap_or_default();
+        shown.pem = loadline_tls::to_pem(leaf);
+        Some(shown)
     }
 
     /// The CAs that must have signed a client's certificate, if the host needs one.
     pub fn required_ca(&self) -> Option<&Arc<str>> {
-        required_ca(&self.settings)
+        let HostTls { client_ca, mode, admits_unverified, .. } = &self.settings;
+        client_ca.as_ref().filter(|_| *mode != TlsMode::Passthrough && !admits_unverified)
     }
 }
 
-fn required_ca(settings: &HostTls) -> Option<&Arc<str>> {
-    settings.client_ca.as_ref().filter(|_| settings.mode != TlsMode::Passthrough && !settings.admits_unverified)
-}
-
-fn names_of(host: &VirtualHost) -> Vec<String> {
+fn names_of(host: &VirtualHost) -> Arc<[String]> {
     host.names.iter().map(HostMatch::to_string).collect()
 }

@@ -22,6 +22,15 @@ pub struct Router {
     turns: TurnTable,
 }
 
+/// The member that a request asks for. It goes to another if that one can't take it.
+#[derive(Clone, Copy)]
+pub(crate) enum Preference {
+    /// The member that has this mark.
+    Member(u64),
+    /// The member that this key hashes to.
+    Hash(u64),
+}
+
 impl Router {
     pub(crate) fn new(
         groups: Vec<Group>,
@@ -46,9 +55,10 @@ impl Router {
         self.index.host(sni).map(|host| &host.owner)
     }
 
-    /// The groups that may get a route's new connections and requests.
+    /// The groups that may get a route's new requests. A canary with no weight gets those that ask for its members.
     pub(crate) fn groups_of<'a>(&'a self, route: &'a Route) -> impl Iterator<Item = &'a Group> {
-        self.groups_among(route.backends.iter())
+        let backends = route.backends.iter().filter(|backend| backend.weight > 0 || route.split == Split::Canary);
+        backends.filter_map(|backend| self.groups.get(backend.group?))
     }
 
     fn groups_among<'a>(&'a self, backends: impl Iterator<Item = &'a Backend>) -> impl Iterator<Item = &'a Group> {
@@ -66,7 +76,7 @@ impl Router {
         effect(one) != effect(other)
     }
 
-    /// Chooses a backend, and then a member that has not been `tried`. `requested` is the mark of a member to prefer.
+    /// Chooses a backend, and then a member that has not been `tried`.
     ///
     /// Each call takes a turn among the backends. So a caller that may try again, and must keep to a
     /// [strict](Split::Strict) share, calls [`choose_backend`](Self::choose_backend) once and then
@@ -74,13 +84,14 @@ impl Router {
     pub(crate) fn pick(
         &self,
         id: RouteId,
-        requested: Option<u64>,
+        preference: Option<Preference>,
         flow: Flow,
         tried: &[SocketAddr],
     ) -> Option<(&Group, InUse)> {
         let route = self.index.route(id)?;
-        let marked = requested.and_then(|mark| pick_marked(self.groups_of(route), mark, flow, tried));
-        marked.or_else(|| self.pick_in(id, self.choose_backend(id, flow)?, None, flow, tried))
+        let marked = pick_marked(self.groups_of(route), preference, flow, tried);
+        let hash = preference.filter(|preference| matches!(preference, Preference::Hash(_)));
+        marked.or_else(|| self.pick_in(id, self.choose_backend(id, flow)?, hash, flow, tried))
     }
 
     /// The index of the backend whose turn it is, which may be an invalid one. `None` if no backend has a weight.
@@ -102,14 +113,14 @@ impl Router {
         self.index.route(id)?.backends.iter().position(|backend| self.group_of(backend).is_some_and(has_it))
     }
 
-    /// Chooses a member of this backend that has not been `tried`. `requested` is the mark of one to prefer.
+    /// Chooses a member of this backend that has not been `tried`.
     ///
     /// Unless the split is [strict](Split::Strict), a backend with no usable member leaves its share to the next.
     pub(crate) fn pick_in(
         &self,
         id: RouteId,
         backend: usize,
-        requested: Option<u64>,
+        preference: Option<Preference>,
         flow: Flow,
         tried: &[SocketAddr],
     ) -> Option<(&Group, InUse)> {
@@ -117,8 +128,12 @@ impl Router {
         let (before, after) = route.backends.split_at_checked(backend)?;
         let (before, after) = if route.split == Split::Strict { (&[][..], after.get(..1)?) } else { (before, after) };
         let (groups, now) = (|| self.groups_among(after.iter().chain(before)), Moment::now());
-        let marked = requested.and_then(|mark| pick_marked(groups(), mark, flow, tried));
-        marked.or_else(|| groups().find_map(|group| Some((group, group.pick(flow, tried, now)?))))
+        let pick = |group: &Group| match preference {
+            Some(Preference::Hash(key)) => group.pick_by_hash(key, flow, tried, now),
+            _ => group.pick(flow, tried, now),
+        };
+        let marked = pick_marked(groups(), preference, flow, tried);
+        marked.or_else(|| groups().find_map(|group| Some((group, pick(group)?))))
     }
 
     /// Counts a request that has reached `mirror`, and says whether it is copied. `mirror` must be borrowed from the
@@ -141,9 +156,10 @@ impl Router {
 
 fn pick_marked<'a>(
     mut groups: impl Iterator<Item = &'a Group>,
-    mark: u64,
+    preference: Option<Preference>,
     flow: Flow,
     tried: &[SocketAddr],
 ) -> Option<(&'a Group, InUse)> {
+    let Preference::Member(mark) = preference? else { return None };
     groups.find_map(|group| Some((group, group.pick_marked(mark, flow, tried)?)))
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use loadline_http::ShownCertificate;
 use loadline_model::{Owner, TlsMode};
 
 use super::CloseReason;
@@ -55,6 +56,10 @@ impl Admission {
         }
     }
 
+    pub fn take_certificate(&mut self) -> Option<Box<ShownCertificate>> {
+        if let Layer::Host(chosen) = &mut self.layer { chosen.certificate.take() } else { None }
+    }
+
     pub fn tls_mode(&self) -> Option<TlsMode> {
         if let Layer::Host(chosen) = &self.layer { Some(chosen.mode) } else { None }
     }
@@ -79,7 +84,7 @@ impl Admission {
             // The connection is judged again when its handshake is over.
             (Layer::Handshaking, _) => None,
             (Layer::Host(chosen), Some(_)) => match config.tls_host(chosen.server_name.as_deref()) {
-                Some(host) => chosen.objection(host),
+                Some(host) => chosen.objection(host, config.router.table().semantics),
                 // A stream to one member drains, as it does when the whole listener is removed.
                 None => (!has_member).then_some(CloseReason::ListenerClosed),
             },

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use admission::Admission;
 pub(crate) use close::CloseReason;
+use loadline_http::ShownCertificate;
 use loadline_members::{Direction, Flow, InUse, Moment};
 use loadline_model::{Owner, TlsMode};
 pub(crate) use requests::Requests;
@@ -96,6 +97,11 @@ impl Session {
 
     pub fn server_name(&self) -> Option<Rc<str>> {
         self.admission.borrow().server_name().cloned()
+    }
+
+    /// The client's certificate, as its handshake has found it. Only the first call gets it.
+    pub fn take_certificate(&self) -> Option<Box<ShownCertificate>> {
+        self.admission.borrow_mut().take_certificate()
     }
 
     /// The mode of the session's virtual host, if that has TLS settings.

@@ -7,11 +7,12 @@ use std::task::Waker;
 use std::time::Duration;
 
 use loadline_members::Moment;
+use loadline_model::Seconds;
 use slab::Slab;
 
 use super::add;
 use crate::budget::ConnectionBudget;
-use crate::http::{FrontEndKind, Pool};
+use crate::http::{FrontEndKind, Places, Pool};
 use crate::listener::{LATENCY_BOUNDS, Listener};
 
 pub(crate) struct Requests {
@@ -21,6 +22,12 @@ pub(crate) struct Requests {
     pub waiting: RefCell<Slab<(Moment, Option<Waker>)>>,
     /// The last request has a body that may not have been read to its end.
     pub may_be_uploading: Cell<bool>,
+    /// A guard has refused that request, and the client may send all of its body before it reads the answer.
+    pub has_refused_upload: Cell<bool>,
+    /// This replaces the listener's idle timeout, once a request has switched protocols.
+    pub upgrade_timeout: Cell<Option<Seconds>>,
+    /// A request that has switched protocols counts towards its client's limits until the connection ends.
+    pub upgrade_places: Cell<Option<Box<Places>>>,
     /// Connections to members that carry this client's PROXY header or login. They end with the client's connection.
     pub private_pool: Rc<Pool>,
     must_finish: Cell<bool>,
@@ -39,6 +46,9 @@ impl Requests {
             in_flight: Cell::new(0),
             waiting: RefCell::default(),
             may_be_uploading: Cell::new(false),
+            has_refused_upload: Cell::new(false),
+            upgrade_timeout: Cell::new(None),
+            upgrade_places: Cell::new(None),
             private_pool: Rc::new(Pool::new(budget)),
             must_finish: Cell::new(false),
             task,

@@ -106,7 +106,8 @@ impl Sessions {
 
 fn enforce_timeouts(session: &Session, config: &Config, now: Moment) {
     let (last_active, is_closed) = (session.last_active.get(), session.listener.is_closed());
-    let idle_from = last_active + config.idle_timeout;
+    let upgrade_timeout = session.member.get().and_then(|_| session.requests.borrow().as_ref()?.upgrade_timeout.get());
+    let idle_from = last_active + upgrade_timeout.unwrap_or(config.idle_timeout);
     let is_waiting = session.requests.borrow().as_ref().map(|requests| !requests.waiting.borrow().is_empty());
     match (session.member.get(), is_waiting) {
         (Some(member), _) if member.is_cut_off(now) => session.end(CloseReason::DrainOver),

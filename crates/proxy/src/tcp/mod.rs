@@ -4,6 +4,7 @@ mod buffers;
 mod connect;
 pub(crate) mod hello;
 mod passthrough;
+pub(crate) mod proxied;
 mod secure;
 
 use std::convert::Infallible;
@@ -12,6 +13,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 pub(crate) use buffers::{Buffers, PIPE_SIZE, Pipe};
@@ -33,6 +35,7 @@ pub(crate) const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE
 const ACCEPTS_A_TURN: usize = 64;
 /// With no file descriptor left, `accept` fails at once each time. This pause keeps the worker from spinning.
 const PAUSE_WHEN_SHORT: Duration = Duration::from_millis(100);
+const AT_LIMIT: &str = "a limit on connections or files is reached";
 
 pub(crate) async fn serve(worker: Rc<Worker>, listener: Arc<Listener>, socket: Rc<Socket>) -> io::Result<Infallible> {
     'waiting: loop {
@@ -62,29 +65,40 @@ fn admit(worker: &Rc<Worker>, listener: &Arc<Listener>, stream: OwnedFd, client:
     let config = listener.config.load();
     let asked_for = config.range.as_ref().and_then(|_| rustix::net::getsockname(&stream).ok()?.try_into().ok());
     let flow = Flow { client, listener: asked_for.unwrap_or(listener.key.address) };
+    match &config.router.table().proxy_header_from {
+        Some(proxies) if proxies.admits(client.ip()) => proxied::admit(worker, listener, stream, flow),
+        _ => admit_client(worker, listener, &config, stream, flow),
+    }
+}
+
+fn admit_client(worker: &Rc<Worker>, listener: &Arc<Listener>, config: &Config, stream: OwnedFd, flow: Flow) {
     // While a challenge is open, a barred client is let in far enough to show whether it is the CA.
     let may_be_ca = || !config.challenges.is_empty() && config.tls_hosts.is_none();
-    let (refusals, reason) = if !config.allow.admits(client.ip()) && !may_be_ca() {
+    let (refusals, reason) = if !config.allow.admits(flow.client.ip()) && !may_be_ca() {
         (&listener.counters.refused_by_access, "the listener's access rules bar the client")
     } else if let Some(permit) = worker.sessions.take_permit(listener, config.rate) {
         let (sessions, worker) = (&worker.sessions, Rc::clone(worker));
         match config.http.is_some() || config.terminates_tls() {
             true if config.tls_hosts.as_ref().is_some_and(|hosts| hosts.has_passthrough) => {
                 sessions
-                    .start(permit, listener, &config, flow, |session| passthrough::serve(worker, session, stream, flow))
+                    .start(permit, listener, config, flow, |session| passthrough::serve(worker, session, stream, flow))
             }
             true => {
-                sessions.start(permit, listener, &config, flow, |session| secure::serve(worker, session, stream, flow))
+                sessions.start(permit, listener, config, flow, |session| secure::serve(worker, session, stream, flow))
             }
-            false => sessions.start(permit, listener, &config, flow, |session| forward(worker, session, stream, flow)),
+            false => sessions.start(permit, listener, config, flow, |session| forward(worker, session, stream, flow)),
         };
         return;
     } else {
-        (&listener.counters.refused_at_limit, "a limit on connections or files is reached")
+        (&listener.counters.refused_at_limit, AT_LIMIT)
     };
-    tracing::debug!(listener = %flow.listener, %client, reason, "refused a connection");
+    refuse(&stream, flow, refusals, reason);
+}
+
+fn refuse(stream: impl AsFd, flow: Flow, refusals: &AtomicU64, reason: &str) {
+    tracing::debug!(listener = %flow.listener, client = %flow.client, reason, "refused a connection");
     count(refusals);
-    reset_on_close(&stream);
+    reset_on_close(stream);
 }
 
 async fn forward(worker: Rc<Worker>, session: OpenSession, client: OwnedFd, flow: Flow) {

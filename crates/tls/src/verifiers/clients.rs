@@ -30,6 +30,17 @@ impl ClientVerifier {
     pub fn accepts(&self, chain: &[CertificateDer<'_>]) -> bool {
         chain.split_first().is_some_and(|(leaf, sent)| self.verify_client_cert(leaf, sent, UnixTime::now()).is_ok())
     }
+
+    /// How many of the intermediate CAs in `chain` it takes to reach one of the CAs. `None` if they don't accept it.
+    pub fn depth(&self, chain: &[CertificateDer<'_>]) -> Option<u8> {
+        let (leaf, sent) = chain.split_first()?;
+        let (issuers, now) = (chain::issuers(leaf, sent), UnixTime::now());
+        let suffice = |issuers: &[CertificateDer<'_>]| self.verify_client_cert(leaf, issuers, now).is_ok();
+        let fewest = (0..=issuers.len()).find(|count| suffice(&issuers[..*count]));
+        // Two issuers may have one name, and then only a search finds the path. It can't be longer than all of them.
+        let depth = fewest.or_else(|| suffice(sent).then_some(sent.len()))?;
+        Some(u8::try_from(depth).unwrap_or(u8::MAX))
+    }
 }
 
 impl ClientCertVerifier for ClientVerifier {

@@ -1,10 +1,12 @@
 //! What a running instance reports about itself. This is the JSON of `status`, so fields are only ever added.
 
+mod ingresses;
 mod routes;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
+pub use ingresses::*;
 use loadline_model::{Diagnostic, HostnameStatus, Limits, Protocol, Scheduler, Verdict};
 pub use routes::*;
 use serde::{Deserialize, Serialize};
@@ -95,10 +97,10 @@ pub struct DirectFaultView {
 pub struct BalancerView {
     pub namespace: String,
     pub name: String,
-    /// For a Gateway that shares its name with another balancer, the name that tells it apart in metrics and paths.
+    /// For a Gateway or a class that shares its name with another balancer, the name that tells it apart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alias: Option<String>,
-    /// `Service`, `LoadBalancer`, `SharedBalancer` or `Gateway`.
+    /// `Service`, `LoadBalancer`, `SharedBalancer`, `Gateway` or `IngressClass`.
     #[serde(default)]
     pub kind: String,
     /// The status of the hostname, for a LoadBalancer that has one.
@@ -130,6 +132,9 @@ pub struct BalancerView {
     /// A Gateway's listeners and routes, listed only when one balancer is asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<GatewayView>,
+    /// A class's Ingresses, listed only when one balancer is asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ingresses: Option<Vec<IngressView>>,
     /// A Gateway's members over all its ports. A group that several ports or addresses use counts once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub members: Option<MemberCountView>,

@@ -23,8 +23,8 @@ pub struct AddressChange {
 }
 
 /// A planner that has admitted all of `files`. Each Service has the addresses that it was exported with.
-pub fn admit<'a>(files: impl Iterator<Item = &'a Manifest> + Clone, options: Options) -> Planner {
-    let mut planner = Planner::new(options);
+pub fn admit<'a>(files: impl Iterator<Item = &'a Manifest> + Clone, options: Options, classes: Vec<String>) -> Planner {
+    let mut planner = Planner::with_ingress_classes(options, classes);
     planner.set_time(crate::run::unix_time());
     let shown: BTreeMap<_, _> = files.clone().flat_map(|file| &file.shown_addresses).collect();
     for (id, objects) in definitions(files) {
@@ -52,7 +52,7 @@ impl<'a> Takeover<'a> {
         let inventory: Vec<Manifest> =
             inventory.iter().map(|object| Manifest::parse(&object.origin.file, &object.yaml)).collect();
         (!inventory.is_empty() || files.iter().any(|file| !file.shown_addresses.is_empty()))
-            .then(|| Self { files, planner: admit(files.iter().chain(&inventory), options) })
+            .then(|| Self { files, planner: admit(files.iter().chain(&inventory), options, Vec::new()) })
     }
 
     /// The addresses that a Service would lose. That is a warning only if it comes from MetalLB, not from a cloud.

@@ -1,7 +1,6 @@
 //! Judges the objects of Gateway API, by the reports that would be their status.
 
-use loadline_model::gateway::{ResourceId, ResourceKind};
-use loadline_model::{Diagnostic, Owner};
+use loadline_model::{Diagnostic, Owner, ResourceId, ResourceKind};
 use loadline_objects::manifest::Object;
 use loadline_planner::Planner;
 
@@ -38,6 +37,7 @@ fn foreign_class(kind: ResourceKind) -> Diagnostic {
         ResourceKind::Gateway => ("spec.gatewayClassName", "names no GatewayClass of Loadline's among these files"),
         ResourceKind::ListenerSet => ("spec.parentRef", "names no Gateway of Loadline's"),
         ResourceKind::BackendTlsPolicy => ("spec.targetRefs", "names no backend of a Gateway of Loadline's"),
+        ResourceKind::RoutePolicy => ("spec.targetRefs", "names no route of Loadline's"),
         _ => ("spec.parentRefs", "names no Gateway of Loadline's"),
     };
     Diagnostic::note("foreign_class", key, format!("{key} {fact}, so Loadline leaves this {} alone", kind.name()))

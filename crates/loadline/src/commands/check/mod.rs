@@ -2,6 +2,7 @@
 
 mod cluster;
 mod gateway;
+pub(super) mod ingress;
 mod skeleton;
 mod summary;
 
@@ -11,7 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 pub use cluster::admit;
-use loadline_model::{BalancerId, Diagnostic, KUBELB_NAME, Owner, Severity, Verdict, printable};
+use loadline_model::{BalancerId, Diagnostic, KUBELB_NAME, Owner, ResourceKind, Severity, Verdict, printable};
 use loadline_objects::manifest::metallb::Converted;
 use loadline_objects::manifest::{Manifest, Object, definitions, sole_definition};
 use loadline_planner::{Acme, Options, Planner, Site};
@@ -19,6 +20,7 @@ use serde::Serialize;
 use summary::Summary;
 
 use super::files::Files;
+use crate::admin::view::IngressState;
 use crate::cli::{CheckArgs, Format};
 use crate::output::{print, print_json, table};
 
@@ -38,14 +40,20 @@ struct Judged {
     /// `None` for an object that is another controller's.
     dialect: Option<&'static str>,
     verdict: Verdict,
+    /// Only an Ingress of Loadline's has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<IngressState>,
     diagnostics: Vec<Diagnostic>,
 }
 
 pub fn run(args: &CheckArgs) -> Result<ExitCode> {
     let files = Files::read(&args.paths);
     let (inventory, diagnostics) = files.metallb_inventory();
+    let mut classes = args.reading.ingress_class.clone();
     let options = Options { assume_ids: args.assume_ids, acme: Acme::Public, ..args.reading.options(Site::Folder) };
-    let mut report = judge(&files.manifests, &inventory, options);
+    let assumes_class = ingress::assume_nginx_class(&files.manifests, &mut classes);
+    let mut report = judge(&files.manifests, &inventory, options, classes);
+    report.problems.extend(assumes_class.then(|| Diagnostic::note("assumed_class", "", ingress::NGINX_CLASS_NOTE)));
     report.problems.extend(diagnostics.into_iter().chain(inventory.iter().map(not_read)));
     match args.output {
         Format::Json => print_json(&report)?,
@@ -79,10 +87,12 @@ fn not_read(Converted { id, origin, .. }: &Converted) -> Diagnostic {
 
 /// Bases the verdicts on what the files declare. The missing inventory and the address changes also take `inventory`
 /// into account.
-fn judge(files: &[Manifest], inventory: &[Converted], options: Options) -> Report {
+fn judge(files: &[Manifest], inventory: &[Converted], options: Options, classes: Vec<String>) -> Report {
     let (strict, dialects) = (options.strict, options.dialects.clone());
+    let secrets = (!options.assume_ids).then(|| ingress::secrets(files));
     let takeover = cluster::Takeover::of(files, inventory, options.clone());
-    let planner = cluster::admit(files.iter(), options);
+    let planner = cluster::admit(files.iter(), options, classes);
+    let with_inventory = takeover.as_ref().map_or(&planner, |takeover| &takeover.planner);
     let mut defined = definitions(files);
 
     let mut report = Report::default();
@@ -94,6 +104,8 @@ fn judge(files: &[Manifest], inventory: &[Converted], options: Options) -> Repor
                 continue;
             };
             let (dialect, mut diagnostics) = match (sole_definition(&objects), object.id.resource()) {
+                (Ok(_), Some(id)) if ingress::is_ingress_or_class(&id) => ingress::judge(&planner, &id, object),
+                (Err(errors), Some(id)) if ingress::is_ingress_or_class(&id) => (Some(ingress::DIALECT), errors),
                 (Ok(_), Some(id)) => gateway::judge(&planner, &id, object),
                 (Ok(_), None) => judge_service(&planner, files, object),
                 (Err(errors), Some(_)) => (Some(gateway::DIALECT), errors),
@@ -110,7 +122,9 @@ fn judge(files: &[Manifest], inventory: &[Converted], options: Options) -> Repor
             {
                 diagnostic.severity = Severity::Error;
             }
-            let with_inventory = takeover.as_ref().map_or(&planner, |takeover| &takeover.planner);
+            let is_our_ingress = dialect.is_some() && object.id.kind.resource() == Some(ResourceKind::Ingress);
+            let state = is_our_ingress.then(|| IngressState::of(&diagnostics));
+            state.into_iter().for_each(|state| report.summary.ingresses.add(state, object, secrets.as_ref()));
             report.summary.add(with_inventory, object, dialect.is_some(), Verdict::of(&diagnostics));
             let (kind, namespace, name) = (object.id.kind.name(), object.id.namespace.clone(), object.id.name.clone());
             report.objects.push(Judged {
@@ -119,9 +133,15 @@ fn judge(files: &[Manifest], inventory: &[Converted], options: Options) -> Repor
                 name,
                 dialect,
                 verdict: Verdict::of(&diagnostics),
+                state,
                 diagnostics,
             });
         }
+    }
+    for class in ingress::undeclared_classes(&planner, files) {
+        let Some(diagnostics) = ingress::class_diagnostics(&planner, &class) else { continue };
+        report.problems.extend(diagnostics);
+        report.summary.add_needs(with_inventory, &class.stored_name());
     }
     report.summary.add_gates(files.iter().flat_map(|manifest| &manifest.gates));
     report
@@ -169,11 +189,12 @@ fn as_text(report: &Report, files: &Files) -> String {
             object.verdict.to_string(),
             format!("{} {name}", object.kind),
             object.dialect.unwrap_or("not Loadline's").into(),
+            object.state.map(IngressState::in_words).unwrap_or_default().into(),
         ]
     };
     text += &table("", &report.objects.iter().map(row).collect::<Vec<_>>());
     if report.objects.is_empty() && report.problems.is_empty() {
-        text += "There is no Service of type LoadBalancer here, and no object of Gateway API.\n";
+        text += "There is no Service of type LoadBalancer here, no Ingress, and no object of Gateway API.\n";
     }
     text.extend((!report.objects.is_empty()).then(|| format!("\n{}", report.summary.as_text())));
     text

@@ -3,19 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use loadline_model::{
-    FINALIZERS, Family, Intent, KUBELB_FINALIZER, Scope, TENANT_FINALIZER, Verdict, Zones, printable,
+    FINALIZERS, Family, Intent, KUBELB_FINALIZER, ObjectRef, Scope, TENANT_FINALIZER, Verdict, Zones, printable,
 };
 use loadline_objects::manifest::{Gate, Object};
 use loadline_planner::{Missing, Planner};
 use serde::Serialize;
 
 use super::cluster::AddressChange;
+use super::ingress;
 use crate::output::table;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     verdicts: Verdicts,
+    pub ingresses: ingress::Counts,
     /// The addresses needed by the Services whose keys can be read.
     pub addresses: Vec<Needed>,
     /// The addresses that exported Services show in their status, and would lose.
@@ -74,6 +76,11 @@ impl Summary {
         let foreign = service.finalizers.iter().filter(|finalizer| !is_tended(finalizer));
         self.foreign_finalizers
             .extend(foreign.map(|finalizer| Finding { object: object.id.to_string(), name: printable(finalizer) }));
+        self.add_needs(planner, name);
+    }
+
+    /// Adds the addresses and the inventory that the balancer of this stored name needs.
+    pub fn add_needs(&mut self, planner: &Planner, name: &ObjectRef) {
         let Some(wish) = planner.wish(name) else { return };
         self.opened_gates.extend(wish.readiness_gate.clone().map(|gate| (name.namespace.clone(), gate)));
         self.count_addresses(planner, &wish);
@@ -147,6 +154,7 @@ impl Summary {
                     .map(|finding| [title.into(), format!("{} of {} {advice}", finding.name, finding.object)]),
             );
         }
+        rows.extend(self.ingresses.rows());
         table("", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
     }
 }

@@ -31,7 +31,7 @@ pub fn proxy(mode: Option<&str>) -> Finding {
 
 /// A cluster without Gateway API has no such finding.
 pub fn gateway_api(GatewaySurvey { served, classes, .. }: &GatewaySurvey) -> Option<Finding> {
-    let missing = Kind::ALL.iter().filter(|kind| kind.resource().is_some() && !served.contains_key(kind));
+    let missing = Kind::ALL.iter().filter(|kind| kind.is_of_gateway_api() && !served.contains_key(kind));
     let missing: Vec<_> = missing.map(|kind| kind.name()).collect();
     let finding = match classes.get(DEFAULT_CLASS).filter(|controller| *controller != CONTROLLER) {
         Some(other) => Warn.of(

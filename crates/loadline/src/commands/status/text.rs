@@ -6,7 +6,7 @@ use loadline_model::{DEFAULT_PROJECT, Verdict, printable, shortened};
 
 use crate::admin::dashboard::{MAX_LISTENERS, MAX_RULES};
 use crate::admin::view::{
-    AttachedView, BalancerView, BgpPeerView, GatewayListenerView, GatewayView, ListenerView, MemberView,
+    AttachedView, BalancerView, BgpPeerView, GatewayListenerView, GatewayView, IngressView, ListenerView, MemberView,
     ReservationView, SettingView, StatusView,
 };
 use crate::output::{render, table};
@@ -71,14 +71,15 @@ pub fn list(status: &StatusView) -> String {
 pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
     let machine = printable(&status.machine);
     let ready = if balancer.ready { "ready" } else { "not ready" };
-    // Only a Gateway's lists are cut, since any number of other objects may add to them.
-    let (kind, most_ports, most_lines) = match balancer.kind.as_str() {
-        "Gateway" => ("Gateway ", MAX_LISTENERS, MAX_RULES),
-        _ => ("", usize::MAX, usize::MAX),
+    // Only these kinds' lists are cut, since any number of other objects may add to them.
+    let (prefix, most_ports, most_lines) = match balancer.kind.as_str() {
+        "Gateway" => (format!("Gateway {}/", balancer.namespace), MAX_LISTENERS, MAX_RULES),
+        "IngressClass" => ("IngressClass ".into(), MAX_LISTENERS, MAX_RULES),
+        _ => (format!("{}/", balancer.namespace), usize::MAX, usize::MAX),
     };
     let mut text = format!(
-        "{kind}{}/{}: {ready}, {} dialect, as {machine} sees it\n",
-        printable(&balancer.namespace),
+        "{}{}: {ready}, {} dialect, as {machine} sees it\n",
+        printable(&prefix),
         printable(&balancer.name),
         balancer.dialect
     );
@@ -129,6 +130,7 @@ pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
         text += &rest("\n  ", more, "ports");
     }
     text.extend(balancer.gateway.iter().map(describe_gateway));
+    text.extend(balancer.ingresses.as_deref().map(describe_ingresses));
     let row = |setting: &SettingView| {
         let value = shortened(&setting.value.split_whitespace().collect::<Vec<_>>().join(" "), 48);
         strings([&setting.key, &value, &balancer.source_in_words(setting)])
@@ -161,6 +163,20 @@ fn describe_gateway(gateway: &GatewayView) -> String {
         let (diagnostics, more) = object.shown_diagnostics();
         text.extend(diagnostics.into_iter().map(|diagnostic| render(diagnostic, None)));
         text += &rest("", more, "diagnostics");
+    }
+    text
+}
+
+fn describe_ingresses(ingresses: &[IngressView]) -> String {
+    if ingresses.is_empty() {
+        return "\nNo Ingress has this class.\n".into();
+    }
+    let row = |ingress: &IngressView| strings([&ingress.full_name(), ingress.state.in_words()]);
+    let rows = std::iter::once(strings(["INGRESS", "STATE"])).chain(ingresses.iter().map(row));
+    let mut text = format!("\n{}", table("", &rows.collect::<Vec<_>>()));
+    for ingress in ingresses.iter().filter(|ingress| !ingress.diagnostics.is_empty()) {
+        let _ = writeln!(text, "\nIngress {}:", printable(&ingress.full_name()));
+        text.extend(ingress.diagnostics.iter().map(|diagnostic| render(diagnostic, None)));
     }
     text
 }

@@ -10,7 +10,7 @@ use loadline_objects::manifest::{Object, Origin, definitions, sole_definition};
 use loadline_planner::{Acme, Options, Planner, Site};
 
 use super::TraceArgs;
-use crate::commands::check::admit;
+use crate::commands::check::{admit, ingress};
 use crate::commands::files::Files;
 use crate::trace::view::TraceView;
 use crate::trace::{Subject, TracedRequest, trace};
@@ -25,8 +25,10 @@ struct Planned<'a> {
 pub(super) fn trace_files(args: &TraceArgs, request: &TracedRequest) -> Result<TraceView> {
     let files = Files::read(&args.file);
     report_faults(&files)?;
+    let mut classes = args.reading.ingress_class.clone();
     let options = Options { assume_ids: args.assume_ids, acme: Acme::Public, ..args.reading.options(Site::Folder) };
-    let planner = admit(files.manifests.iter(), options);
+    let assumes_class = ingress::assume_nginx_class(&files.manifests, &mut classes);
+    let planner = admit(files.manifests.iter(), options, classes);
     let objects = files.manifests.iter().flat_map(|manifest| &manifest.objects);
     let planned = Planned {
         specs: planner.inputs().ledger.balancers.keys().filter_map(|id| planner.spec(id)).collect(),
@@ -34,7 +36,12 @@ pub(super) fn trace_files(args: &TraceArgs, request: &TracedRequest) -> Result<T
         assumes_certificates: args.assume_ids,
         planner,
     };
-    Ok(trace(&planned, request))
+    let mut view = trace(&planned, request);
+    for balancer in view.balancers.iter_mut().filter(|_| assumes_class) {
+        let is_assumed = balancer.object.kind == "IngressClass" && balancer.object.name == ingress::NGINX_CLASS;
+        balancer.notes.extend(is_assumed.then(|| ingress::NGINX_CLASS_NOTE.into()));
+    }
+    Ok(view)
 }
 
 /// Prints what can't be read. An invalid object is left out of the trace, but a broken file may hide any object.

@@ -58,7 +58,8 @@ fn balancer(trace: &BalancerTrace) -> String {
 fn object(ObjectTrace { kind, namespace, name, file, line }: &ObjectTrace, rule: Option<&String>) -> String {
     let rule = rule.map(|rule| format!(", rule {rule}")).unwrap_or_default();
     let place = file.as_ref().zip(*line).map(|(file, line)| format!("  ({file}:{line})")).unwrap_or_default();
-    format!("{kind} {namespace}/{name}{rule}{place}")
+    let namespace = if kind == "IngressClass" { String::new() } else { format!("{namespace}/") };
+    format!("{kind} {namespace}{name}{rule}{place}")
 }
 
 fn listener(listener: &ListenerTrace) -> String {

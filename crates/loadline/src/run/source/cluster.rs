@@ -52,6 +52,9 @@ pub async fn open(args: &RunArgs) -> Result<NodeLoop<ClusterSource>> {
     if args.disable_dialect.iter().all(|dialect| dialect.name != KUBELB_NAME) {
         cluster.watch_kubelb();
     }
+    if !args.disable_ingress {
+        cluster.watch_ingresses();
+    }
     if !args.disable_gateway_api {
         cluster.watch_gateways();
     }

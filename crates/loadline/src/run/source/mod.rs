@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use loadline_announce::Peers;
-use loadline_model::gateway::ResourceId;
-use loadline_model::{Diagnostic, Event, ObjectRef, Owner};
+use loadline_model::{Diagnostic, Event, ObjectRef, Owner, ResourceId};
 use loadline_objects::manifest::Origin;
 use loadline_planner::Planner;
 

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use loadline_model::gateway::{Report, ResourceId};
-use loadline_model::{Diagnostic, Severity};
+use loadline_model::{Diagnostic, Report, ResourceId, Severity};
 use loadline_planner::Planner;
 
 use super::SourceState;

@@ -12,6 +12,7 @@ mod filters;
 mod keys;
 mod matching;
 mod mirrors;
+mod policies;
 mod protocols;
 mod status;
 mod tls;
@@ -52,7 +53,7 @@ fn members(site: &Site, names: &[&str]) {
 }
 
 /// The head of a request, up to and including its empty line.
-fn head(request: &str) -> String {
+pub fn head(request: &str) -> String {
     let mut parts = request.split(" | ");
     let (method, url) = parts.next().unwrap().split_once(' ').unwrap();
     let (host, target) = url.split_at(url.find('/').unwrap());
@@ -61,7 +62,7 @@ fn head(request: &str) -> String {
 }
 
 #[track_caller]
-fn exchange(stream: &mut (impl Read + Write), request: &str, body: &str) -> Reply {
+pub fn exchange(stream: &mut (impl Read + Write), request: &str, body: &str) -> Reply {
     let length = if body.is_empty() { String::new() } else { format!(" | Content-Length: {}", body.len()) };
     match send(stream, &(head(&format!("{request}{length}")) + body)) {
         Ok(reply) => reply,

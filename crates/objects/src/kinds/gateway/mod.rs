@@ -7,11 +7,12 @@ mod tests;
 
 use std::sync::Arc;
 
+pub(super) use crd::{is_dns_name, is_hostname, is_token};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use loadline_model::gateway::{CREATED_KEY, GatewaySpec, Resource, Spec};
+use loadline_model::gateway::{CREATED_KEY, GatewaySpec};
 use loadline_model::{
     ACCEPTED_CONDITION, Condition, Diagnostic, Ingress, Input, NATIVE_CLASS, Owner, RANGES_KEY, READY_CONDITION,
-    Service, ServiceStatus,
+    Resource, Service, ServiceStatus, Spec,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -62,7 +63,7 @@ pub(super) const BACKEND_TLS_ROW: Row =
 
 /// A warning for each field of the experimental channel in an object that a cluster has stored.
 pub fn experimental_fields(kind: Kind, object: &Value) -> Vec<Diagnostic> {
-    let faults = crd::admit(kind, object).err().into_iter().flatten();
+    let faults = kind.is_of_gateway_api().then(|| crd::admit(kind, object).err()).flatten().into_iter().flatten();
     let warning = |Diagnostic { code, key, .. }| {
         let message = format!("{key} is of Gateway API's experimental channel, which Loadline doesn't support");
         Diagnostic::warning(&code, &key, message)
@@ -78,9 +79,9 @@ fn read<T: DeserializeOwned>(document: &Document<'_>) -> Decoded<Custom<T>> {
     Document { json: &crd::admit(document.id.kind, document.json)?, ..*document }.read()
 }
 
-fn resource(document: &Document<'_>, metadata: &ObjectMeta, spec: Spec) -> Option<Input> {
+pub(super) fn resource(document: &Document<'_>, metadata: &ObjectMeta, spec: Spec) -> Option<Input> {
     let mut resource = Resource::new(created(metadata), metadata.generation.unwrap_or_default(), spec);
-    if document.id.kind != Kind::Gateway {
+    if ![Kind::Gateway, Kind::IngressClass, Kind::Ingress].contains(&document.id.kind) {
         Arc::make_mut(&mut resource).unread_keys = loadline_keys(metadata);
     }
     Some(Input::Resource(document.id.resource()?, Some(resource)))
@@ -108,7 +109,7 @@ pub(crate) fn meant_kind(name: &str) -> Option<Kind> {
     Kind::ALL.iter().copied().filter(|kind| kind.api_version() == V1).find(is_meant)
 }
 
-fn created(metadata: &ObjectMeta) -> Option<i64> {
+pub(super) fn created(metadata: &ObjectMeta) -> Option<i64> {
     metadata.creation_timestamp.as_ref().map(|time| time.0.as_second())
 }
 

@@ -178,7 +178,7 @@ fn a_gateway_is_also_a_balancer_with_its_keys_and_its_addresses() {
 }
 
 #[test]
-fn a_folder_has_only_the_config_maps_with_a_ca_and_the_namespaces_with_labels() {
+fn a_folder_has_the_cas_of_config_maps_and_only_the_namespaces_with_labels() {
     let (pem, _) = loadline_tls::self_signed("ca").unwrap();
     let object = |kind, name, data| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "data": data});
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [
@@ -191,7 +191,8 @@ fn a_folder_has_only_the_config_maps_with_a_ca_and_the_namespaces_with_labels() 
     let objects = Manifest::parse("a", &list.to_string()).objects;
     let bundle = |name, pem: &str| Input::CaBundle(ObjectRef::new("default", name), Some(pem.into()));
     let labels = Input::NamespaceLabels("shop".into(), Some([("team".into(), "a".into())].into()));
-    let inputs: Vec<_> = objects.into_iter().flat_map(|object| object.content.unwrap()).collect();
+    let mut inputs: Vec<_> = objects.into_iter().flat_map(|object| object.content.unwrap()).collect();
+    inputs.retain(|input| !matches!(input, Input::ConfigMap(..) | Input::CaBundle(_, None)));
     assert_eq!(inputs, [bundle("good", &pem), bundle("bad", ""), Change::Tenancy("shop".into(), None).into(), labels]);
 }
 

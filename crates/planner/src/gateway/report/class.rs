@@ -1,7 +1,7 @@
 //! A GatewayClass's status, and the warning for a class that the files lack.
 
-use loadline_model::gateway::{CONTROLLER, ClassSpec, DEFAULT_CLASS, GatewaySpec, Report, Spec};
-use loadline_model::{Diagnostic, quoted};
+use loadline_model::gateway::{CONTROLLER, ClassSpec, DEFAULT_CLASS, GatewaySpec};
+use loadline_model::{Diagnostic, Report, Spec, quoted};
 
 use crate::gateway::Fault;
 use crate::gateway::fault::unless;

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use loadline_model::gateway::Report;
-use loadline_model::{ACCEPTED_CONDITION, Condition, Diagnostic, READY_CONDITION, ServiceStatus};
+use loadline_model::{ACCEPTED_CONDITION, Condition, Diagnostic, READY_CONDITION, Report, ServiceStatus};
 
 use super::listeners::Listeners;
 use crate::admit::gateway_status;

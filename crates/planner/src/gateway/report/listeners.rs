@@ -1,7 +1,7 @@
 //! The status of the listeners of a Gateway or a ListenerSet.
 
-use loadline_model::Diagnostic;
-use loadline_model::gateway::{GROUP, GroupKind, ListenerReport, ResourceKind};
+use loadline_model::gateway::{GROUP, GroupKind};
+use loadline_model::{Diagnostic, ListenerReport, ResourceKind};
 
 use super::unread_options;
 use crate::gateway::Fault;

@@ -5,15 +5,17 @@ mod gateway;
 mod listeners;
 mod policy;
 mod route;
+mod route_policy;
 
 use std::collections::HashSet;
 
-use loadline_model::gateway::{GatewaySpec, Report, ResourceId, Spec};
-use loadline_model::{Diagnostic, Severity};
+use loadline_model::gateway::GatewaySpec;
+use loadline_model::{Diagnostic, Report, ResourceId, Severity, Spec};
 
 use super::Gateway;
 use super::attachment::Parent;
 use super::fault::condition;
+use super::route_policy::Policy;
 use crate::options::Site;
 use crate::world::View;
 
@@ -30,6 +32,7 @@ pub(crate) fn report(view: &View<'_>, id: &ResourceId) -> Option<Report> {
             Some(set) => gateway::report_set(view, set),
             None => route::unjudged(view, id, std::slice::from_ref(&spec.parent_ref))?,
         },
+        Spec::RoutePolicy(spec) => route_policy::report(view, Policy { id, spec }),
         Spec::Route(spec) => route::report(view, id, spec)?,
         Spec::BackendTls(spec) => policy::report(view, id, spec)?,
         // A grant has no status, so only files can show its warnings.
@@ -38,6 +41,7 @@ pub(crate) fn report(view: &View<'_>, id: &ResourceId) -> Option<Report> {
     };
     add_unread_keys(&mut report, id, &resource.unread_keys);
     report.generation = resource.generation;
+    report.diagnostics.extend(route_policy::closures(view, id));
     tidy(&mut report.diagnostics, view.options().strict);
     Some(report)
 }
@@ -66,7 +70,7 @@ fn add_unread_keys(report: &mut Report, id: &ResourceId, keys: &[String]) {
     report.diagnostics.extend(warnings);
 }
 
-fn tidy(diagnostics: &mut Vec<Diagnostic>, is_strict: bool) {
+pub(crate) fn tidy(diagnostics: &mut Vec<Diagnostic>, is_strict: bool) {
     let mut seen = HashSet::new();
     diagnostics.retain(|diagnostic| seen.insert((diagnostic.key.clone(), diagnostic.message.clone())));
     let warnings = diagnostics.iter_mut().filter(|diagnostic| is_strict && diagnostic.severity == Severity::Warning);
@@ -83,7 +87,8 @@ fn unread_options<'k>(keys: impl Iterator<Item = &'k String>, field: String) -> 
 #[cfg(test)]
 mod tests {
     use loadline_model::ObjectRef;
-    use loadline_model::gateway::{ParentRef, ParentReport, ResourceKind};
+    use loadline_model::gateway::ParentRef;
+    use loadline_model::{ParentReport, ResourceKind};
 
     use super::*;
 

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use loadline_model::ObjectRef;
-use loadline_model::gateway::{BackendTlsSpec, ParentRef, ParentReport, Report, ResourceId, Spec, TargetRef};
+use loadline_model::gateway::{BackendTlsSpec, ParentRef, TargetRef};
+use loadline_model::{ParentReport, Report, ResourceId};
 
 use super::unread_options;
-use crate::gateway::Fault;
-use crate::gateway::attachment::Parent;
 use crate::gateway::backend_tls::TlsPolicy;
 use crate::gateway::fault::unless;
+use crate::gateway::{Fault, route_policy};
 use crate::options::Site;
 use crate::world::{Link, View};
 
@@ -36,16 +36,7 @@ pub(super) fn report(view: &View<'_>, id: &ResourceId, spec: &BackendTlsSpec) ->
 
 /// The Gateways that have an attached route that names the Service.
 fn gateways_of<'a>(view: &View<'a>, service: ObjectRef) -> Vec<&'a ResourceId> {
-    let mut gateways = Vec::new();
-    for (id, route) in view.linked(&Link::RoutesTo(service)) {
-        let Spec::Route(spec) = &route.spec else { continue };
-        for (number, reference) in spec.parent_refs.iter().enumerate() {
-            let parent = reference.target(&id.name.namespace).and_then(|parent| Parent::find(view, &parent));
-            let attached = parent.filter(|parent| parent.attach(view, (id, spec), (number, reference)).is_ok());
-            gateways.extend(attached.map(|parent| parent.gateway.id));
-        }
-    }
-    gateways
+    view.linked(&Link::RoutesTo(service)).flat_map(|(route, _)| route_policy::gateways_of(view, route)).collect()
 }
 
 fn target_fault(view: &View<'_>, id: &ResourceId, (number, target): (usize, &TargetRef)) -> Option<Fault> {

@@ -1,7 +1,9 @@
 //! A route's status, for each of its parents that is Loadline's.
 
-use loadline_model::gateway::{ParentRef, ParentReport, Report, ResourceId, ResourceKind, RouteSpec};
-use loadline_model::{Condition, Diagnostic, Filter, Match, PathMatch, Tries, quoted};
+use loadline_model::gateway::{ParentRef, RouteSpec};
+use loadline_model::{
+    Condition, Diagnostic, Filter, Match, ParentReport, PathMatch, Report, ResourceId, ResourceKind, Tries, quoted,
+};
 
 use crate::gateway::Fault;
 use crate::gateway::attachment::Parent;

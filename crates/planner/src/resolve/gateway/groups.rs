@@ -118,7 +118,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// A CA that can't be found verifies no member.
-    fn tls_by_keys(&self, target: &Target<'_>, settings: &Listener) -> Option<MemberTls> {
+    pub fn tls_by_keys(&self, target: &Target<'_>, settings: &Listener) -> Option<MemberTls> {
         let reencrypt = settings.reencrypt()?;
         let pem = |source: &Stated<CertificateSource>| match &source.value {
             CertificateSource::Id(id) => self.view.secret_by_id(&target.name, id, &TlsWish::default())?.1.ca.clone(),

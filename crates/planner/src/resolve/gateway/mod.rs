@@ -1,6 +1,7 @@
 //! Turns a Gateway's listeners into ports, and each listener into a virtual host with its routes.
 
 mod groups;
+mod guarding;
 mod routes;
 
 use std::collections::BTreeMap;
@@ -8,9 +9,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use groups::Groups;
-use loadline_model::gateway::{ResourceId, ResourceKind, RouteSpec};
+use loadline_model::gateway::RouteSpec;
 use loadline_model::{
-    Assigned, BalancerSpec, HostMatch, Listener, ListenerPlan, Owner, Protocol, RouteTable, VirtualHost,
+    Assigned, BalancerSpec, HostMatch, Listener, ListenerPlan, Owner, Protocol, ResourceId, ResourceKind, RouteTable,
+    VirtualHost,
 };
 
 use super::Resolver;

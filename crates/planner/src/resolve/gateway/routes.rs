@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use loadline_model::gateway::ResourceKind;
-use loadline_model::{Assigned, Backend, Filter, HostMatch, Listener, Match, Mirror, Route, Split};
+use loadline_model::{Assigned, Backend, Filter, HostMatch, Listener, Match, Mirror, ResourceKind, Route, Split};
 
 use super::groups::{Groups, Use};
+use super::guarding::Guarding;
 use super::{Accepted, Section};
 use crate::gateway::attachment::hostnames;
 use crate::gateway::rules::{Rule, Step};
@@ -22,13 +22,19 @@ impl<'a> Resolver<'a> {
         groups: &mut Groups,
     ) -> Vec<Route> {
         let (mode, common) = (section.mode, self.common_filters(section, listener));
+        let mut guarding = Guarding::new(self.view, self.record, section, address, &mut groups.plans);
+        if guarding.closes_listener() {
+            return Vec::new();
+        }
         // Without names, nothing tells one route's clients from another's.
         let accepted = section.routes.iter().take(if mode.has_hostnames() { usize::MAX } else { 1 });
         let mut ranked = Vec::new();
         for (accepted, rule) in accepted.flat_map(|route| route.rules.valid.iter().map(move |rule| (route, rule))) {
             let usage = Use { mode, address, is_grpc: accepted.id.kind == ResourceKind::GrpcRoute };
             let mut template = self.route(accepted, rule, usage, groups);
-            template.filters.splice(..0, common.iter().cloned());
+            if mode.is_http() {
+                template.filters = guarding.filters((accepted, rule), &common, template.filters, &mut groups.plans);
+            }
             template.server_timeout = listener.http.as_ref().map(|http| http.server_timeout);
             template.is_logged = listener.access_log;
             for hostname in hostnames(accepted.spec, section.listener.spec) {

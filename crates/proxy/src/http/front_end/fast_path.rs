@@ -178,7 +178,7 @@ async fn write_body(
         if has_ended {
             return Ok(());
         }
-        if let (ResponseBody::Direct(response), Some(socket)) = (&mut *body, stream.bare()) {
+        if let (Some(response), Some(socket)) = (body.as_direct(), stream.bare()) {
             sent += Box::pin(splice::body(client, response, socket)).await?;
         }
         data = next_data(body).await?;

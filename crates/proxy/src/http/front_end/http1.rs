@@ -25,11 +25,15 @@ use crate::http::response_body::ResponseBody;
 use crate::http::{Client, MAX_BUFFER, MAX_HEAD, pipeline};
 use crate::relay::relay_streams;
 use crate::session::CloseReason;
-use crate::stream::ClientStream;
+use crate::stream::{ClientStream, poll_read_with};
 use crate::tcp::reset_on_close;
 
 /// How long to go on reading an upload that was answered early.
 const LINGER: Duration = Duration::from_secs(2);
+/// The same after a guard's refusal, and the longest silence in that time. Many clients read nothing until they have
+/// sent all, and nginx waits this long for them.
+const LONG_LINGER: Duration = Duration::from_secs(30);
+const LONG_LINGER_SILENCE: Duration = Duration::from_secs(5);
 
 struct Hyper<'a> {
     client: &'a Client,
@@ -139,7 +143,16 @@ async fn finish(client: &Client, mut stream: impl ClientStream, unread: Vec<u8>)
     client.session.note_close(CloseReason::ClientClosed);
     if stream.shutdown().await.is_ok() && client.requests.may_be_uploading.get() {
         // To close on an upload that was answered early would send a reset, which can overtake the answer.
-        let _ = timeout(LINGER, Box::pin(tokio::io::copy(&mut stream, &mut tokio::io::sink()))).await;
+        let limit = if client.requests.has_refused_upload.get() { LONG_LINGER } else { LINGER };
+        let _ = timeout(limit, Box::pin(discard(client, &mut stream))).await;
+    }
+}
+
+/// Reads until the client closes, or falls silent.
+async fn discard(client: &Client, stream: &mut impl ClientStream) {
+    loop {
+        let read = poll_fn(|cx| poll_read_with(&client.worker, stream, cx, <[u8]>::len));
+        let Ok(Ok(1..)) = timeout(LONG_LINGER_SILENCE, read).await else { return };
     }
 }
 

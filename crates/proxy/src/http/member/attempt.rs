@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use loadline_http::RouteId;
+use loadline_http::{Context, RouteId};
 use loadline_members::{Flow, Group, InUse, Moment};
 use loadline_model::{Backend, Filter, Route, Scheduler, Tries};
 
@@ -14,7 +14,7 @@ use super::pool::{PoolKey, Pooled};
 use crate::http::Client;
 use crate::http::refusal::Refusal;
 use crate::listener::Config;
-use crate::router::Router;
+use crate::router::{Preference, Router};
 
 /// A request's route, and the members that it has tried.
 pub(in crate::http) struct Attempt {
@@ -23,6 +23,10 @@ pub(in crate::http) struct Attempt {
     pub route_id: Option<RouteId>,
     /// The index of the backend that a strict split has chosen. Gateway API allows a rule 16.
     backend: Option<u8>,
+    /// The index of the group that gets a subrequest, in place of a route's backends.
+    fixed_group: Option<u32>,
+    /// Loadline makes this request itself, to authenticate a client's request or to get an error page for it.
+    pub is_subrequest: bool,
     pub last_member: Option<SocketAddr>,
     /// No member can have acted on the request since the route's last retry began.
     pub is_unprocessed: bool,
@@ -33,6 +37,8 @@ pub(in crate::http) struct Attempt {
     /// with no answer, or they failed before one of the route's retries.
     doubted: Vec<SocketAddr>,
     may_reuse: bool,
+    /// The last try failed because the member had closed a pooled connection.
+    pub was_stale: bool,
     /// What the client is told if no member is left.
     last_failure: Refusal,
 }
@@ -44,13 +50,26 @@ impl Attempt {
             route_id: None,
             last_member: None,
             backend: None,
+            fixed_group: None,
+            is_subrequest: false,
             is_unprocessed: true,
             members_picked: 0,
             tried: Vec::new(),
             doubted: Vec::new(),
             may_reuse: true,
+            was_stale: false,
             last_failure: Refusal::NoMember,
         }
+    }
+
+    /// With no `group`, the caller must give the subrequest a route.
+    pub fn for_subrequest(config: Arc<Config>, group: Option<usize>) -> Self {
+        let fixed_group = group.map(|index| index.try_into().unwrap_or(u32::MAX));
+        Self { fixed_group, is_subrequest: true, ..Self::new(config) }
+    }
+
+    pub fn has_fixed_group(&self) -> bool {
+        self.fixed_group.is_some()
     }
 
     pub fn route(&self) -> Option<&Route> {
@@ -72,20 +91,26 @@ impl Attempt {
     }
 
     pub fn tries(&self) -> Option<&Arc<Tries>> {
-        self.route()?.tries.as_ref()
+        self.route()?.tries.as_ref().filter(|_| !self.has_fixed_group())
     }
 
     /// Whether the route has retries. They then replace Loadline's own repeat, so that their number is exact.
     pub(super) fn has_retries(&self) -> bool {
-        self.tries().is_some_and(|tries| tries.retries > 0)
+        self.tries().is_some_and(|tries| tries.retries > 0 || tries.retry_on.is_some())
     }
 
     pub fn has_http2_members(&self) -> bool {
         let (router, is_http2) = (&self.config.router, |group: &Group| group.connector.http2);
-        match self.backend() {
-            Some(backend) => router.group_of(backend).is_some_and(is_http2),
-            None => self.route().is_some_and(|route| router.groups_of(route).any(is_http2)),
+        match (self.fixed_group, self.backend()) {
+            (Some(index), _) => router.groups.get(index as usize).is_some_and(is_http2),
+            (None, Some(backend)) => router.group_of(backend).is_some_and(is_http2),
+            (None, None) => self.route().is_some_and(|route| router.groups_of(route).any(is_http2)),
         }
+    }
+
+    /// Whether the route counts a failed connect among its own retries, in place of the group's.
+    fn counts_connects(&self) -> bool {
+        self.tries().is_some_and(|tries| tries.retry_on.is_some())
     }
 
     pub fn retries(&self) -> u32 {
@@ -104,8 +129,9 @@ impl Attempt {
 
     /// Begins one of the route's retries. Every member may be tried again, and those that have failed come last.
     pub fn prepare_retry(&mut self, client: &Client) {
-        // A login holds only for its own member.
-        let last = self.last_member.filter(|_| !client.is_logged_in.get());
+        // A login holds only for its own member, and a stale connection is no reason to move a sticky client.
+        let is_blameless = std::mem::take(&mut self.was_stale) && self.counts_connects();
+        let last = self.last_member.filter(|_| !client.is_logged_in.get() && !is_blameless);
         for member in std::mem::take(&mut self.tried).into_iter().chain(last) {
             self.doubt(member);
         }
@@ -119,31 +145,37 @@ impl Attempt {
     }
 
     /// Among doubted members, this prefers the one whose failure is oldest.
-    fn pick<'a>(&self, router: &'a Router, flow: Flow, requested: Option<u64>) -> Option<(&'a Group, InUse)> {
-        let id = self.route_id?;
-        let pick = |tried: &[SocketAddr]| match self.backend {
-            Some(backend) => router.pick_in(id, backend.into(), requested, flow, tried),
-            None => router.pick(id, requested, flow, tried),
+    fn pick<'a>(&self, router: &'a Router, flow: Flow, preference: Option<Preference>) -> Option<(&'a Group, InUse)> {
+        let pick = |tried: &[SocketAddr]| match (self.fixed_group, self.backend) {
+            (Some(index), _) => {
+                let group = router.groups.get(index as usize)?;
+                Some((group, group.pick(flow, tried, Moment::now())?))
+            }
+            (None, Some(backend)) => router.pick_in(self.route_id?, backend.into(), preference, flow, tried),
+            (None, None) => router.pick(self.route_id?, preference, flow, tried),
         };
         let another = (0..self.doubted.len()).find_map(|from| pick(&[&self.tried, &self.doubted[from..]].concat()));
         another.or_else(|| pick(&self.tried))
     }
 
-    /// Tries members until there is a connection to one. `requested` is the mark of the member that a filter asks for.
+    /// Tries members until there is a connection to one. The filters may ask for a member in `context`.
     pub(super) async fn choose<C: Pooled>(
         &mut self,
         client: &Client,
-        requested: Option<u64>,
+        context: &Context<'_>,
         may_use_http2: bool,
     ) -> Result<ChosenMember<C>, Refusal> {
-        let requested = client.login_member.get().or(requested);
+        let requested = client.login_member.get().filter(|_| !self.is_subrequest).or(context.requested_member);
+        let preference = requested.map(Preference::Member).or(context.hash.map(Preference::Hash));
         loop {
-            let (group, member) = self.pick(&self.config.router, client.flow, requested).ok_or(self.last_failure)?;
+            let (group, member) = self.pick(&self.config.router, client.flow, preference).ok_or(self.last_failure)?;
             let policy = &group.policy;
             let is_sticky =
-                requested.is_some() || policy.affinity.is_some() || policy.scheduler == Scheduler::SourceHash;
+                preference.is_some() || policy.affinity.is_some() || policy.scheduler == Scheduler::SourceHash;
             (self.last_member, self.members_picked) = (Some(member.address), self.members_picked + 1);
-            client.login_member.set(client.is_logged_in.get().then(|| member.mark()));
+            if !self.is_subrequest {
+                client.login_member.set(client.is_logged_in.get().then(|| member.mark()));
+            }
             let is_private = policy.proxy_protocol.is_some() || client.is_logged_in.get();
             let pool = Rc::clone(if is_private { &client.requests.private_pool } else { &client.worker.sessions.pool });
             let key = PoolKey::new(&self.config, group, member.address, client.flow, may_use_http2);
@@ -169,7 +201,7 @@ impl Attempt {
             log_failed_try(client, member.address, self.last_failure);
             member.report_failure(Moment::now());
             self.tried.push(member.address);
-            if self.tried.len() > policy.connect_retries as usize {
+            if self.tried.len() > policy.connect_retries as usize || self.counts_connects() {
                 return Err(self.last_failure);
             }
             self.follow_edits(client);
@@ -181,6 +213,7 @@ impl Attempt {
     fn follow_edits(&mut self, client: &Client) {
         let newer = client.session.listener.config();
         if !Arc::ptr_eq(&newer, &self.config)
+            && !self.is_subrequest
             && let Some((id, backend)) = self.place_in(&newer.router)
             && client.session.objection(&newer).is_none()
         {
@@ -201,7 +234,7 @@ impl Attempt {
     /// member again.
     pub(super) fn note_failure<C>(&mut self, client: &Client, chosen: &ChosenMember<C>, failure: Refusal) -> bool {
         log_failed_try(client, chosen.member.address, failure);
-        self.may_reuse = false;
+        (self.may_reuse, self.was_stale) = (false, chosen.is_reused && failure == Refusal::MemberClosed);
         // A member may close an idle connection at any moment, so that is nobody's fault.
         if !chosen.is_reused {
             self.tried.push(chosen.member.address);

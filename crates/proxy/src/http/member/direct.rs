@@ -87,11 +87,11 @@ pub(in crate::http) async fn forward<F: FrontEnd>(
     mut in_flight: InFlight,
 ) -> Result<Response<F::Head>, Refusal> {
     let (client, bytes) = (exchange.client, loadline_http1::request::write(&exchange.head, body));
-    let mut may_repeat = body.is_empty() && exchange.head.is_idempotent();
+    let mut may_repeat = body.is_empty() && exchange.is_idempotent();
     in_flight.set_waiting(true);
     loop {
         let mut chosen: ChosenMember<MemberConnection> =
-            exchange.attempt.choose(client, exchange.context.requested_member, false).await?;
+            exchange.attempt.choose(client, &exchange.context, false).await?;
         exchange.attempt.is_unprocessed = false;
         in_flight.restart_clock();
         let request = MemberRequest { exchange, bytes: &bytes, member: chosen.member.mark() };

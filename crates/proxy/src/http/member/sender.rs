@@ -63,11 +63,10 @@ pub(in crate::http) async fn send<F: FrontEnd>(
 ) -> Result<Response<F::Head>, Refusal> {
     let (client, front_end, interims) = (exchange.client, exchange.front_end, Interims::default());
     let (has_retries, mut repeats) = (exchange.attempt.has_retries(), 0..MAX_REPEATS);
-    let mut may_repeat = upload.is_end_stream() && exchange.head.is_idempotent() && !has_retries;
+    let mut may_repeat = upload.is_end_stream() && exchange.is_idempotent() && !has_retries;
     in_flight.set_waiting(true);
     loop {
-        let mut chosen: ChosenMember<Sender> =
-            exchange.attempt.choose(client, exchange.context.requested_member, !is_upgrade).await?;
+        let mut chosen: ChosenMember<Sender> = exchange.attempt.choose(client, &exchange.context, !is_upgrade).await?;
         let mut request =
             member_request(&exchange.head, upload, chosen.key.http2, chosen.scheme).ok_or(Refusal::BadTarget)?;
         interims.follow(&mut request);
@@ -87,6 +86,7 @@ pub(in crate::http) async fn send<F: FrontEnd>(
                     exchange.attempt.is_unprocessed = has_retries && is_grpc_unavailable(&response);
                     return respond(exchange, in_flight, chosen, response, is_upgrade);
                 }
+                Err(_) if in_flight.progress.is_too_large.get() => return Err(Refusal::BodyTooLarge),
                 Err(_) if in_flight.progress.upload_failed.get() => return Err(Refusal::BadBody),
                 Err(error) => error,
             };
@@ -159,6 +159,11 @@ fn respond<F: FrontEnd>(
     chosen.credit(status);
     let body = match upgrade {
         Some(upgrade) => {
+            exchange
+                .client
+                .requests
+                .upgrade_timeout
+                .set(exchange.attempt.route().and_then(|route| route.upgrade_timeout));
             exchange.client.upgrade.replace(Some((upgrade, chosen.member)));
             ResponseBody::Local(None)
         }

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 use hyper::body::{Body, Bytes, Frame, SizeHint};
 use loadline_members::Moment;
 
+use crate::http::guards::body_limit::TooLarge;
 use crate::http::in_flight::Progress;
 use crate::http::request_body::BodyStream;
 
@@ -107,6 +108,7 @@ impl Body for Upload {
             *reader = Some(cx.waker().clone());
         }
         progress.upload_failed.set(matches!(frame, Poll::Ready(Some(Err(_)))));
+        progress.is_too_large.set(matches!(&frame, Poll::Ready(Some(Err(error))) if error.is::<TooLarge>()));
         let was_waiting = progress.awaits_client.replace(frame.is_pending());
         if frame.is_ready() || !was_waiting {
             progress.last.set(Moment::now());

@@ -11,6 +11,7 @@ mod values;
 use loadline_model::Diagnostic;
 pub(super) use schema::EXPERIMENTAL_CODE;
 use serde_json::Value;
+pub(crate) use values::{is_dns_name, is_hostname, is_token};
 
 use crate::Kind;
 use crate::fields::invalid;

@@ -72,11 +72,11 @@ fn is_dns_label(text: &str) -> bool {
     is_word(text, &['-']) && !text.contains(|character: char| character.is_ascii_uppercase())
 }
 
-fn is_dns_name(text: &str) -> bool {
+pub(crate) fn is_dns_name(text: &str) -> bool {
     text.split('.').all(is_dns_label)
 }
 
-pub(super) fn is_hostname(text: &str) -> bool {
+pub(crate) fn is_hostname(text: &str) -> bool {
     is_dns_name(text.strip_prefix("*.").unwrap_or(text))
 }
 
@@ -84,7 +84,7 @@ fn is_kind(text: &str) -> bool {
     is_word(text, &['-']) && text.starts_with(|first: char| first.is_ascii_alphabetic())
 }
 
-fn is_token(text: &str) -> bool {
+pub(crate) fn is_token(text: &str) -> bool {
     !text.is_empty() && is_made_of(text, |character| "!#$%&'*+-.^_`|~".contains(character))
 }
 

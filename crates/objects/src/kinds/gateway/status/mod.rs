@@ -5,8 +5,11 @@ mod conditions;
 #[cfg(test)]
 mod tests;
 
+use std::net::IpAddr;
+
 use conditions::{Merge, is_marker};
-use loadline_model::gateway::{CONTROLLER, GROUP, ListenerReport, ParentRef, ParentReport, Report, ResourceKind};
+use loadline_model::gateway::{CONTROLLER, GROUP, ParentRef};
+use loadline_model::{ListenerReport, ParentReport, Report, ResourceKind};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -46,7 +49,9 @@ pub fn status_update(kind: ResourceKind, status: &Value, report: Option<&Report>
     let mut merge = Merge::new(report.map_or(0, |report| report.generation), now);
     let parents = report.map_or(&[][..], |report| &report.parents);
     let fields = match (kind, report) {
-        (ResourceKind::ReferenceGrant, _) | (ResourceKind::GatewayClass, None) => return None,
+        (ResourceKind::ReferenceGrant | ResourceKind::IngressClass, _)
+        | (ResourceKind::GatewayClass | ResourceKind::Ingress, None) => return None,
+        (ResourceKind::Ingress, Some(report)) => ingress_fields(status, &report.addresses),
         (ResourceKind::Gateway | ResourceKind::ListenerSet, None) => {
             let marker = items(&status["conditions"]).iter().find(|condition| is_marker(condition))?;
             // A controller that has taken the Gateway over writes its conditions for a later generation.
@@ -55,16 +60,20 @@ pub fn status_update(kind: ResourceKind, status: &Value, report: Option<&Report>
         (ResourceKind::GatewayClass, Some(report)) => class_fields(&mut merge, status, report),
         (ResourceKind::Gateway, Some(report)) => gateway_fields(&mut merge, status, report),
         (ResourceKind::ListenerSet, Some(report)) => listener_fields(&mut merge, status, report),
-        (ResourceKind::BackendTlsPolicy, _) => ANCESTORS.fields(&mut merge, status, parents),
+        (ResourceKind::BackendTlsPolicy | ResourceKind::RoutePolicy, _) => {
+            ANCESTORS.fields(&mut merge, status, parents)
+        }
         _ => PARENTS.fields(&mut merge, status, parents),
     };
     update(status, fields, merge)
 }
 
-/// What to write so that a GatewayClass, a Gateway or a ListenerSet that Loadline served waits for a controller again.
+/// What to write so that a GatewayClass, a Gateway, a ListenerSet or an Ingress that Loadline served waits for a
+/// controller again.
 pub fn status_reset(kind: ResourceKind, status: &Value, now: &str) -> Option<StatusUpdate> {
     let merge = Merge::new(0, now);
-    update(status, reset(kind, status, merge, |_| true), merge)
+    let is_ingress = kind == ResourceKind::Ingress;
+    update(status, if is_ingress { ingress_fields(status, &[]) } else { reset(kind, status, merge, |_| true) }, merge)
 }
 
 /// Some fields of a status, each with its new value. A null removes the field.
@@ -84,6 +93,14 @@ fn reset(kind: ResourceKind, status: &Value, merge: Merge<'_>, is_current: impl 
     let awaited = if kind == ResourceKind::GatewayClass { &["Accepted"][..] } else { &["Accepted", "Programmed"] };
     let conditions = ("conditions", merge.pending(&status["conditions"], awaited, is_current));
     removed.into_iter().map(|field| (field, Value::Null)).chain([conditions]).collect()
+}
+
+fn ingress_fields(status: &Value, addresses: &[IpAddr]) -> Fields {
+    let entries: Vec<_> = addresses.iter().map(|ip| json!({"ip": ip})).collect();
+    if items(&status["loadBalancer"]["ingress"]) == entries {
+        return Vec::new();
+    }
+    vec![("loadBalancer", json!({"ingress": Some(entries).filter(|entries| !entries.is_empty())}))]
 }
 
 fn class_fields(merge: &mut Merge<'_>, status: &Value, report: &Report) -> Fields {

@@ -1,5 +1,5 @@
-use loadline_model::gateway::ResourceId;
-use loadline_model::gateway::ResourceKind::{BackendTlsPolicy, Gateway, GatewayClass, HttpRoute, ListenerSet};
+use loadline_model::ResourceId;
+use loadline_model::ResourceKind::{BackendTlsPolicy, Gateway, GatewayClass, HttpRoute, ListenerSet};
 use loadline_model::{ACCEPTED_CONDITION, Condition, ObjectRef};
 
 use super::*;
@@ -141,4 +141,17 @@ fn a_class_lists_its_features_by_name_until_it_is_reset() {
     let status = patched(status.clone(), status_reset(GatewayClass, &status, "dusk"));
     assert_eq!((status.get("supportedFeatures"), column(&status["conditions"], "reason")), (None, vec!["Pending"]));
     assert!(status_reset(GatewayClass, &status, "night").is_none());
+}
+
+#[test]
+fn an_ingress_gets_its_addresses_in_place_of_another_controllers() {
+    let mut report = Report::default();
+    report.addresses = vec![[192, 0, 2, 1].into()];
+    let update = |status| status_update(ResourceKind::Ingress, status, Some(&report), "noon");
+    let foreign = json!({"loadBalancer": {"ingress": [{"hostname": "old.example.com"}]}});
+    let status = update(&foreign).unwrap().patch;
+    assert_eq!(status, json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}));
+    assert!(update(&status).is_none());
+    let removal = status_reset(ResourceKind::Ingress, &status, "noon").unwrap().patch;
+    assert_eq!(removal, json!({"loadBalancer": {"ingress": null}}));
 }

@@ -1,11 +1,13 @@
-//! What edits do to a Gateway's listener and to its open connections.
+//! What edits do to the listener of a Gateway or an IngressClass, and to its open connections.
+
+mod nginx;
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use loadline_http::MatchInput;
 use loadline_model::{
     Allow, Backend, CertificatePlan, HostMatch, HostTls, HttpPlan, Match, ObjectRef, Owner, Protocol, Route, Seconds,
-    TlsMode, TlsVersion, VirtualHost,
+    Semantics, TlsMode, TlsVersion, VirtualHost,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -64,6 +66,9 @@ fn config(hosts: &[VirtualHost], previous: Option<&Config>) -> Config {
     };
     let (mut table, runtime) = (RouteTable::default(), tokio::runtime::Builder::new_current_thread().build().unwrap());
     table.hosts = hosts.to_vec();
+    if hosts.iter().any(|host| matches!(*host.owner, Owner::IngressClass(_))) {
+        table.semantics = Semantics::Nginx;
+    }
     Config::new(&plan, &Arc::new(table), previous, &Prober::new(runtime.handle().clone()))
 }
 
@@ -71,13 +76,17 @@ fn config(hosts: &[VirtualHost], previous: Option<&Config>) -> Config {
 /// certificate, as PEM.
 fn objection(before: &VirtualHost, shown: &str, after: &[VirtualHost]) -> Option<CloseReason> {
     let before = config(std::slice::from_ref(before), None);
+    admission(&before, shown).objection(&config(after, Some(&before)), CLIENT, false)
+}
+
+fn admission(config: &Config, shown: &str) -> Admission {
     let handshake = Handshake {
         server_name: Some("a.test".into()),
         version: TlsVersion::V1_3,
         suite: Suite::Rustls(rustls::CipherSuite::TLS13_AES_128_GCM_SHA256),
         chain: CertificateDer::pem_slice_iter(shown.as_bytes()).map(Result::unwrap).collect(),
     };
-    Admission::after_handshake(handshake, &before).objection(&config(after, Some(&before)), CLIENT, false)
+    Admission::after_handshake(handshake, config)
 }
 
 #[test]

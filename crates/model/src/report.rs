@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use super::{Infrastructure, ParentRef, ResourceKind};
-use crate::{Condition, Diagnostic};
+use crate::gateway::{Infrastructure, ParentRef};
+use crate::{Condition, Diagnostic, ResourceKind};
 
 /// Loadline's part of an object's status. Each kind uses some of the fields, and leaves the others empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,6 +15,7 @@ pub struct Report {
     pub conditions: Vec<Condition>,
     /// A GatewayClass's supported features, sorted.
     pub features: &'static [&'static str],
+    /// The addresses of a Gateway, or of an Ingress's class.
     pub addresses: Vec<IpAddr>,
     /// The listeners of a Gateway or a ListenerSet.
     pub listeners: Vec<ListenerReport>,
