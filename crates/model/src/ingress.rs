@@ -30,6 +30,9 @@ pub struct IngressSpec {
     pub default_backend: Option<IngressBackend>,
     pub tls: Vec<IngressTls>,
     pub rules: Vec<IngressRule>,
+    /// Why a manifest can't be read in full. Its paths then answer 503, and its backends are placeholders.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<crate::Diagnostic>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use crate::fields::{invalid, unknown_field};
-use crate::kinds::route_policy;
+use crate::kinds::{ingress, route_policy};
 use crate::{Kind, ObjectId};
 
 /// All that is wrong with an object. Each diagnostic has the field at fault as its key.
@@ -98,6 +98,7 @@ impl ObjectId {
         match checked {
             Err(faults) if faults.iter().any(|fault| fault.code == "invalid_name") => Err(faults),
             Err(faults) if self.kind == Kind::RoutePolicy => route_policy::refusing(&document, faults),
+            Err(faults) if self.kind == Kind::Ingress => ingress::refusing(&document, faults),
             Err(faults) if !(row.is_incidental)(&json) => Err(faults),
             _ => (row.decode)(&document).map_err(|faults| faults.0),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use loadline_model::ingress::NGINX_PREFIX;
+use loadline_model::ingress::{IngressSpec, NGINX_PREFIX};
 use loadline_model::{ConfigEntries, Diagnostic, quoted, shortened};
 
 use super::key::{Key, Place, Support, keys};
@@ -40,6 +40,13 @@ pub struct Keys {
 }
 
 impl Keys {
+    /// Reads the annotations, and refuses the paths for each fault of the manifest.
+    pub fn of_spec(spec: &IngressSpec) -> Self {
+        let mut keys = Self::of_ingress(&spec.annotations);
+        spec.faults.iter().for_each(|fault| keys.refuse(&fault.code, &fault.key, "", &fault.message));
+        keys
+    }
+
     pub fn of_ingress(annotations: &BTreeMap<String, String>) -> Self {
         let canary = annotations.get(&format!("{NGINX_PREFIX}canary")).and_then(|text| Form::Flag.parse(text.trim()));
         let mut keys = Self { is_canary: canary == Some(Value::Flag(true)), ..Self::default() };

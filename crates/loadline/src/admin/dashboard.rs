@@ -218,7 +218,7 @@ impl AttachedView {
 impl IngressView {
     fn class(&self) -> &'static str {
         match self.state {
-            IngressState::Refused => "bad",
+            IngressState::Unreadable | IngressState::Refused => "bad",
             IngressState::WithDifferences => "warn",
             IngressState::Unchanged => "good",
         }

@@ -106,6 +106,19 @@ fn check_assumes_the_class_nginx_only_if_nothing_says_whose_it_is() {
 }
 
 #[test]
+fn check_promises_503_only_for_a_faulty_ingress_whose_rules_can_be_read() {
+    let unquoted = REFUSED.replace("configuration-snippet: deny all;", "limit-rps: 5");
+    let outcome = |input: &str| {
+        let (code, report) = check(&["--assume-ids"], input);
+        let ingress = &report["objects"][0];
+        json!([code, ingress["state"], ingress["diagnostics"][0]["line"]])
+    };
+    assert_eq!(outcome(&unquoted), json!([1, "refused", 6]));
+    assert_eq!(outcome(&unquoted.replace("- host:", "- hots:")), json!([1, "unreadable", 6]));
+    assert_eq!(outcome(&unquoted.replace("Name: nginx", "Name: other")), json!([1, null, 6]));
+}
+
+#[test]
 fn check_points_to_assume_ids_where_secrets_are_missing() {
     let input = documents(&with_app(&[with_tls(guarded().remove(0))]));
     let (code, text) = check_text(&[], &input);

@@ -49,7 +49,7 @@ impl Parsed {
             .flat_map(|rule| &rule.paths)
             .flat_map(|path| [path.path.clone(), format!("{}/", path.path)]);
         Self {
-            keys: Keys::of_ingress(&spec.annotations),
+            keys: Keys::of_spec(spec),
             hosts: hosts.chain(is_catch_all.then(|| ANY_HOST.into())).collect(),
             patterns: paths.map(|path| (path.clone(), paths::pattern(&path))).collect(),
         }

@@ -42,7 +42,9 @@ impl<'a> Reports<'a> {
         report.diagnostics.clone_from(&ingress.parsed.keys.diagnostics);
         let mut review = Review { view, class: &class, ingress, diagnostics: &mut report.diagnostics };
         let has_stand_in = review.check_references();
-        review.check_backends(has_stand_in);
+        if ingress.spec.faults.is_empty() {
+            review.check_backends(has_stand_in);
+        }
         review.check_aliases();
         review.check_rules();
         for name in &ingress.parsed.hosts {

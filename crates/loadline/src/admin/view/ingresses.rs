@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum IngressState {
+    /// Only `check` gives this state, to a manifest that never reaches the planner.
+    Unreadable,
     Refused,
     WithDifferences,
     Unchanged,
@@ -33,6 +35,7 @@ impl IngressState {
 
     pub fn in_words(self) -> &'static str {
         match self {
+            Self::Unreadable => "unreadable: only a last good form is served",
             Self::Refused => "refused: paths answer 503",
             Self::WithDifferences => "served with differences",
             Self::Unchanged => "served unchanged",

@@ -27,6 +27,7 @@ pub struct Counts {
     unchanged: usize,
     with_differences: usize,
     refused: usize,
+    unreadable: usize,
     /// The Secrets that those Ingresses name, and the files lack. It is empty with `--assume-ids`.
     missing_secrets: BTreeSet<String>,
 }
@@ -38,6 +39,7 @@ impl Counts {
             IngressState::Unchanged => &mut self.unchanged,
             IngressState::WithDifferences => &mut self.with_differences,
             IngressState::Refused => &mut self.refused,
+            IngressState::Unreadable => &mut self.unreadable,
         } += 1;
         let (Some(Spec::Ingress(ingress)), Some(present)) = (spec_of(object), secrets) else { return };
         let missing = secrets_of(ingress, &object.id.namespace).filter(|secret| !present.contains(secret));
@@ -46,13 +48,14 @@ impl Counts {
 
     /// The last rows of the summary. There are none without an Ingress.
     pub fn rows(&self) -> Vec<[String; 2]> {
-        let Self { unchanged, with_differences, refused, missing_secrets } = self;
+        let Self { unchanged, with_differences, refused, unreadable, missing_secrets } = self;
         let secrets = (!missing_secrets.is_empty()).then(|| {
             let names = crate::output::some_of(missing_secrets);
             ["Secrets".into(), format!("{names} not among the files; --assume-ids takes them as present")]
         });
-        let words = format!("{unchanged} served unchanged, {with_differences} with differences, {refused} refused");
-        let counts = (unchanged + with_differences + refused > 0).then(|| ["Ingresses".into(), words]);
+        let mut words = format!("{unchanged} served unchanged, {with_differences} with differences, {refused} refused");
+        words.extend((*unreadable > 0).then(|| format!(", {unreadable} unreadable")));
+        let counts = (unchanged + with_differences + refused + unreadable > 0).then(|| ["Ingresses".into(), words]);
         secrets.into_iter().chain(counts).collect()
     }
 }
@@ -102,7 +105,7 @@ pub fn judge(planner: &Planner, id: &ResourceId, object: &Object) -> (Option<&'s
     let of_balancer = class.and_then(|class| class_diagnostics(planner, &class));
     let (dialect, diagnostics) = match (planner.report(id).map(|report| report.diagnostics), of_balancer) {
         (None, None) if is_our_class(object) => (Some(DIALECT), Vec::new()),
-        (None, None) => (None, vec![foreign_class(object)]),
+        (None, None) => (None, faults_of(object).iter().cloned().chain([foreign_class(object)]).collect()),
         (reported, more) => (Some(DIALECT), joined(reported.unwrap_or_default(), more.into_iter().flatten())),
     };
     (dialect, diagnostics.into_iter().map(|diagnostic| object.origin.locate(diagnostic)).collect())
@@ -110,6 +113,10 @@ pub fn judge(planner: &Planner, id: &ResourceId, object: &Object) -> (Option<&'s
 
 pub fn is_ingress_or_class(id: &ResourceId) -> bool {
     matches!(id.kind, ResourceKind::Ingress | ResourceKind::IngressClass)
+}
+
+fn faults_of(object: &Object) -> &[Diagnostic] {
+    if let Some(Spec::Ingress(ingress)) = spec_of(object) { &ingress.faults } else { &[] }
 }
 
 fn is_our_class(object: &Object) -> bool {

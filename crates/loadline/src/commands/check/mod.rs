@@ -123,7 +123,9 @@ fn judge(files: &[Manifest], inventory: &[Converted], options: Options, classes:
                 diagnostic.severity = Severity::Error;
             }
             let is_our_ingress = dialect.is_some() && object.id.kind.resource() == Some(ResourceKind::Ingress);
-            let state = is_our_ingress.then(|| IngressState::of(&diagnostics));
+            let state = is_our_ingress.then(|| {
+                sole_definition(&objects).map_or(IngressState::Unreadable, |_| IngressState::of(&diagnostics))
+            });
             state.into_iter().for_each(|state| report.summary.ingresses.add(state, object, secrets.as_ref()));
             report.summary.add(with_inventory, object, dialect.is_some(), Verdict::of(&diagnostics));
             let (kind, namespace, name) = (object.id.kind.name(), object.id.namespace.clone(), object.id.name.clone());

@@ -36,7 +36,7 @@ impl<'a> Source<'a> {
         let Spec::Ingress(spec) = &resource.spec else { return None };
         let hosts = spec.rules.iter().map(|rule| rule.host.as_deref().unwrap_or_default());
         let hosts = hosts.chain(spec.rules.is_empty().then_some("")).collect();
-        Some(Self { object, spec, created: resource.created, keys: Keys::of_ingress(&spec.annotations), hosts })
+        Some(Self { object, spec, created: resource.created, keys: Keys::of_spec(spec), hosts })
     }
 
     pub fn id(&self) -> &'a ObjectId {

@@ -1,6 +1,6 @@
 //! A guard that can't be served or read closes its paths.
 
-use loadline_lab::ingress::{EditIngress, Keys, PREFIX, SPECIFIC, ingress, opaque_secret};
+use loadline_lab::ingress::{CLASS, EditIngress, Keys, NGINX_PREFIX, PREFIX, SPECIFIC, ingress, opaque_secret};
 use loadline_lab::pki::Authority;
 use macro_rules_attribute::apply;
 use serde_json::Value;
@@ -94,6 +94,27 @@ fn a_refused_guard_gives_503_from_the_start_or_once_it_is_added_and_no_shorter_p
     edge.save();
     client.await_outcome("GET snippet.test/admin/x", "503");
     assert_closed();
+}
+
+#[apply(http_test)]
+fn a_fault_beside_readable_rules_gives_503_for_a_new_ingress_and_for_an_edited_one() {
+    let unquoted = |name: &str| {
+        let mut ingress = admin(name, "/admin", &[]);
+        ingress["metadata"]["annotations"][format!("{NGINX_PREFIX}limit-rps")] = 5.into();
+        ingress
+    };
+    let mut edge = Edge::new();
+    edge.member("admin");
+    edge.add([host("new", &[]), unquoted("new"), host("edited", &[]), admin("edited", "/admin", &[])]);
+    let client = edge.start();
+    client.expect_all(&[("GET new.test/admin", "503"), ("GET new.test/", "app"), ("GET edited.test/admin", "admin")]);
+
+    edge.add([unquoted("edited")]);
+    edge.save();
+    client.await_outcome("GET edited.test/admin", "503");
+    let class = edge.site.balancer(CLASS);
+    let shown = class["ingresses"].as_array().unwrap().iter().find(|shown| shown["name"] == "edited-admin").unwrap();
+    assert_eq!([&shown["state"], &shown["diagnostics"][0]["code"]], ["refused", "unquoted_value"], "{shown:#}");
 }
 
 /// `check` opens no connection, so these addresses are never contacted.

@@ -1,18 +1,21 @@
 //! Ingress and IngressClass.
 
 mod checks;
+mod outline;
 #[cfg(test)]
 mod tests;
 
 use k8s_openapi::api::networking::v1 as networking;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use loadline_model::ingress::{
     IngressBackend, IngressClassSpec, IngressPath, IngressRule, IngressSpec, IngressTls, PathType, PortRef,
 };
 use loadline_model::{Input, NATIVE_CLASS, Owner, Service, Spec};
+pub(crate) use outline::refusing;
 
 use super::gateway::{created, resource};
 use super::service::{LAST_APPLIED, owner_inputs};
-use crate::document::{Decoded, Document};
+use crate::document::{Decoded, Document, Faults};
 use crate::row::{Row, Watch};
 
 const API: &str = "networking.k8s.io/v1";
@@ -38,6 +41,14 @@ pub(super) const CLASS_ROW: Row = Row {
 
 /// A stored Ingress is never refused here, since its last readable version might lack a guard.
 fn decode(document: &Document<'_>) -> Decoded<Vec<Input>> {
+    match read(document) {
+        Ok((metadata, spec)) => Ok(resource(document, &metadata, Spec::Ingress(spec)).into_iter().collect()),
+        Err(Faults(faults)) if document.is_manifest => Ok(refusing(document, faults)?),
+        Err(faults) => Err(faults),
+    }
+}
+
+fn read(document: &Document<'_>) -> Decoded<(ObjectMeta, IngressSpec)> {
     let networking::Ingress { mut metadata, spec, .. } = document.read()?;
     let (written, mut spec) = (spec.unwrap_or_default(), IngressSpec::default());
     spec.annotations = metadata.annotations.take().unwrap_or_default();
@@ -50,7 +61,7 @@ fn decode(document: &Document<'_>) -> Decoded<Vec<Input>> {
     spec.default_backend = written.default_backend.map(backend);
     spec.tls = written.tls.into_iter().flatten().map(tls).collect();
     spec.rules = written.rules.into_iter().flatten().map(rule).collect();
-    Ok(resource(document, &metadata, Spec::Ingress(spec)).into_iter().collect())
+    Ok((metadata, spec))
 }
 
 fn filled(text: Option<String>) -> Option<String> {

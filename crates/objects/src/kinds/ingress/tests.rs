@@ -10,6 +10,14 @@ fn parse(version: &str, kind: &str, annotations: &str, spec: &str) -> Manifest {
     Manifest::parse("web.yaml", &format!("apiVersion: {version}\nkind: {kind}\n{metadata}\nspec: {spec}\n"))
 }
 
+/// The Ingress as the planner gets it, or the faults that keep it from the planner.
+fn decoded(annotations: &str, spec: &str) -> Result<IngressSpec, Vec<Diagnostic>> {
+    let inputs = parse(API, "Ingress", annotations, spec).objects.remove(0).content?;
+    let [Input::Resource(_, Some(resource))] = &inputs[..] else { panic!("{inputs:?}") };
+    let Spec::Ingress(spec) = &resource.spec else { panic!("{resource:?}") };
+    Ok(spec.clone())
+}
+
 #[test]
 fn an_ingress_is_refused_at_the_field_that_an_api_server_would_refuse() {
     let path = |entry: &str| format!("{{rules: [{{http: {{paths: [{{{entry}}}]}}}}]}}");
@@ -27,8 +35,29 @@ fn an_ingress_is_refused_at_the_field_that_an_api_server_would_refuse() {
         (port("{name: '80'}"), "spec.defaultBackend.service.port.name"),
         (port("{name: http, number: 80}"), "spec.defaultBackend.service.port"),
     ] {
-        let content = parse(API, "Ingress", "kubernetes.io/ingress.class: nginx", &spec).objects.remove(0).content;
-        assert_eq!(Vec::from_iter(content.expect_err(&spec).iter().map(|fault| &fault.key)), [field]);
+        let faults = decoded("kubernetes.io/ingress.class: nginx", &spec).map_or_else(|all| all, |spec| spec.faults);
+        assert_eq!(Vec::from_iter(faults.iter().map(|fault| &fault.key)), [field]);
+    }
+}
+
+#[test]
+fn a_faulty_ingress_keeps_its_paths_unless_those_or_its_class_are_unclear() {
+    let rules = format!("rules: [{{host: a.test, http: {{paths: [{{path: /admin, pathType: Exact, {BACKEND}}}]}}}}]");
+    let sound = format!("{{ingressClassName: nginx, tls: [{{secretName: site}}], {rules}}}");
+    for (annotation, right, wrong, certificates) in [
+        ("a: 5", "", "", 1),
+        ("a: b", "number: 80", "number: http", 1),
+        ("a: b", "backend", "bakend", 1),
+        ("a: b", "Exact", "exact", 1),
+        ("a: b", "secretName", "secret", 0),
+        ("a: b", "tls", "tsl", 0),
+    ] {
+        let IngressSpec { faults, rules, tls, .. } = decoded(annotation, &sound.replace(right, wrong)).unwrap();
+        assert_eq!((rules[0].host.as_deref(), rules[0].paths[0].path.as_str()), (Some("a.test"), "/admin"));
+        assert_eq!((faults.len(), tls.len()), (1, certificates), "{wrong}: {faults:?}");
+    }
+    for (right, wrong) in [("host:", "hosts:"), ("path:", "paht:"), ("rules", "rule"), ("ClassName", "Class")] {
+        assert!(decoded("a: 5", &sound.replace(right, wrong)).is_err(), "{wrong}");
     }
 }
 
