@@ -51,6 +51,11 @@ impl ClassKeys {
     /// The names of the two ports in the class's record.
     pub const PORT_NAMES: [&str; 2] = ["http", "https"];
 
+    /// The ConfigMap of a class that is taken over and names none, if that ConfigMap exists.
+    pub fn usual_config_map() -> ObjectRef {
+        ObjectRef::new("ingress-nginx", "ingress-nginx-controller")
+    }
+
     pub fn read(annotations: &BTreeMap<String, String>) -> Self {
         let mut reader = Reader { annotations, diagnostics: Vec::new() };
         let port = |text: &str| text.parse().ok().filter(|port| *port > 0);

@@ -106,6 +106,20 @@ fn check_assumes_the_class_nginx_only_if_nothing_says_whose_it_is() {
 }
 
 #[test]
+fn check_shows_the_faults_of_an_assumed_classs_config_map_or_says_that_it_has_read_none() {
+    let problems = |name: &str, entry: &str| {
+        let metadata = format!("metadata: {{name: {name}, namespace: ingress-nginx}}");
+        let config_map = format!("apiVersion: v1\nkind: ConfigMap\n{metadata}\ndata:\n  {entry}\n");
+        let report = check(&["--assume-ids"], format!("{config_map}---\n{}\n", ingress("plain", &[]))).1;
+        let found = report["problems"].as_array().unwrap().iter().filter(|found| found["severity"] != "note");
+        found.map(|found| json!([found["code"], found["file"], found["line"]])).collect::<Value>()
+    };
+    assert_eq!(problems("ingress-nginx-controller", "http-snippet: x;"), json!([["refused_key", "<stdin>", 5]]));
+    assert_eq!(problems("ingress-nginx-controller", "use-gzip: 'true'"), json!([["unserved_key", "<stdin>", 5]]));
+    assert_eq!(problems("other", "http-snippet: x;"), json!([["config_map_not_read", null, null]]));
+}
+
+#[test]
 fn check_promises_503_only_for_a_faulty_ingress_whose_rules_can_be_read() {
     let unquoted = REFUSED.replace("configuration-snippet: deny all;", "limit-rps: 5");
     let outcome = |input: &str| {

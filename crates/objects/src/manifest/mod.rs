@@ -148,7 +148,7 @@ impl Manifest {
             matches!(tree.text(&["spec", "type"]), None | Some("ClusterIP" | "NodePort" | "ExternalName"));
         let wants_balancer = matches!(id.kind, Kind::LoadBalancer | Kind::Gateway | Kind::IngressClass)
             || (id.kind == Kind::Service && !is_other_type);
-        if !wants_balancer && id.kind.resource().is_none() && !has_native_keys(&content) {
+        if !wants_balancer && id.kind.resource().is_none() && id.kind != Kind::ConfigMap && !has_native_keys(&content) {
             // No other object gets diagnostics later.
             origin.fields.clear();
         }

@@ -50,7 +50,7 @@ impl<'a> Class<'a> {
         }
         let annotations = view.service(&owner.stored_name()).map(|service| &service.annotations);
         let keys = ClassKeys::read(annotations.unwrap_or(&Default::default()));
-        let usual = || Some(ObjectRef::new("ingress-nginx", "ingress-nginx-controller")).filter(|_| is_taken_over);
+        let usual = || is_taken_over.then(ClassKeys::usual_config_map);
         let config_name = keys.config_map.clone().or_else(usual);
         let config = config_name.as_ref().and_then(|name| view.nginx_config(name));
         let fault = match keys.config_map.as_ref().filter(|_| config.is_none() && !view.options().assume_ids) {

@@ -71,20 +71,25 @@ fn between_defaults(view: &View<'_>, ingress: Ingress<'_>) -> Option<Report> {
     Some(report)
 }
 
+impl<'a> Class<'a> {
+    /// Each diagnostic has a key of the ConfigMap as its key.
+    pub fn config_diagnostics(&self, view: &View<'a>) -> Vec<Diagnostic> {
+        let Some(name) = &self.config_name else { return Vec::new() };
+        let headers = ClassHeaders::of(view, self);
+        let named = |found: &Diagnostic| Diagnostic {
+            message: format!("in the ConfigMap {name}, {}", found.message),
+            ..found.clone()
+        };
+        self.config.diagnostics.iter().chain(&headers.diagnostics).map(named).collect()
+    }
+}
+
 fn of_class<'a>(view: &View<'a>, class: &Class<'a>) -> Report {
     let mut report = Report::default();
     let (mut diagnostics, status) = gateway_status(view, &class.owner()).unwrap_or_default();
     report.addresses = status.addresses().collect();
     diagnostics.extend(class.keys.diagnostics.iter().chain(&class.fault).cloned());
-    let headers = ClassHeaders::of(view, class);
-    for (name, found) in class
-        .config_name
-        .iter()
-        .flat_map(|name| class.config.diagnostics.iter().chain(&headers.diagnostics).map(move |found| (name, found)))
-    {
-        diagnostics
-            .push(Diagnostic { message: format!("in the ConfigMap {name}, {}", found.message), ..found.clone() });
-    }
+    diagnostics.extend(class.config_diagnostics(view));
     diagnostics.extend(default_certificate(view, class).err().map(|warning| *warning));
     if let Some(problem) = class.default_backend(view).as_ref().and_then(Destination::problem) {
         let key = ClassKeys::DEFAULT_BACKEND;

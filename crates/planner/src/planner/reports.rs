@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use loadline_model::Owner;
-use loadline_model::{Report, Resource, ResourceId};
+use loadline_model::{Diagnostic, ObjectRef, Report, Resource, ResourceId};
 
 use super::Planner;
-use crate::gateway::report;
+use crate::gateway::{report, tidy};
 use crate::ingress::{Class, Reports};
 use crate::world::{Link, View};
 
@@ -20,6 +20,16 @@ impl Planner {
     pub fn report(&self, id: &ResourceId) -> Option<Report> {
         let view = View::new(&self.world);
         report(&view, id).or_else(|| Reports::default().report(&view, id))
+    }
+
+    /// The ConfigMap that an IngressClass reads, with its diagnostics. A class that has no object has no report to
+    /// show them in.
+    pub fn config_map_report(&self, class: &Owner) -> Option<(ObjectRef, Vec<Diagnostic>)> {
+        let view = View::new(&self.world);
+        let class = Class::of(&view, class)?;
+        let mut diagnostics = class.config_diagnostics(&view);
+        tidy(&mut diagnostics, view.options().strict);
+        Some((class.config_name?, diagnostics))
     }
 
     /// The reports that may have changed since the last call.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use loadline_dialects::nginx::ClassKeys;
 use loadline_model::ingress::{CONTROLLER, IngressSpec, NGINX_PREFIX};
 use loadline_model::{Diagnostic, Input, ObjectRef, Owner, ResourceId, ResourceKind, Spec};
 use loadline_objects::Kind;
@@ -91,6 +92,39 @@ pub fn undeclared_classes(planner: &Planner, files: &[Manifest]) -> BTreeSet<Own
         _ => None,
     });
     named.filter(|class| !declared.contains(class)).collect()
+}
+
+/// For each class that is taken over, the faults of its ConfigMap that no verdict has, or a warning that it has none.
+pub fn config_map_problems(planner: &Planner, files: &[Manifest], taken: &[String]) -> Vec<Diagnostic> {
+    let (undeclared, mut problems) = (undeclared_classes(planner, files), Vec::new());
+    for name in taken {
+        let class = Owner::IngressClass(name.clone());
+        match planner.config_map_report(&class) {
+            Some((config_map, diagnostics)) if undeclared.contains(&class) => {
+                problems.extend(diagnostics.into_iter().map(|found| in_config_map(files, &config_map, found)));
+            }
+            None if !planner.attached_to(&class).is_empty() => problems.push(no_config_map(name)),
+            _ => {}
+        }
+    }
+    problems
+}
+
+fn in_config_map(files: &[Manifest], name: &ObjectRef, found: Diagnostic) -> Diagnostic {
+    let is_it = |object: &&Object| object.id.kind == Kind::ConfigMap && object.id.to_ref() == *name;
+    let Some(object) = objects(files).find(is_it) else { return found };
+    let at_entry = Diagnostic { key: format!("data.{}", found.key), ..found.clone() };
+    Diagnostic { key: found.key, ..object.origin.locate(at_entry) }
+}
+
+fn no_config_map(class: &str) -> Diagnostic {
+    let key = ClassKeys::CONFIG_MAP;
+    let message = format!(
+        "no ConfigMap was read for the class {class}, though its controller's may have guards for every Ingress; add \
+         it to the files, and unless it is {}, also the IngressClass with the annotation {key}: NAMESPACE/NAME",
+        ClassKeys::usual_config_map()
+    );
+    Diagnostic::warning("config_map_not_read", key, message)
 }
 
 /// The diagnostics of a class's balancer, or `None` if it has no judgement.

@@ -91,7 +91,7 @@ fn judge(files: &[Manifest], inventory: &[Converted], options: Options, classes:
     let (strict, dialects) = (options.strict, options.dialects.clone());
     let secrets = (!options.assume_ids).then(|| ingress::secrets(files));
     let takeover = cluster::Takeover::of(files, inventory, options.clone());
-    let planner = cluster::admit(files.iter(), options, classes);
+    let planner = cluster::admit(files.iter(), options, classes.clone());
     let with_inventory = takeover.as_ref().map_or(&planner, |takeover| &takeover.planner);
     let mut defined = definitions(files);
 
@@ -140,6 +140,7 @@ fn judge(files: &[Manifest], inventory: &[Converted], options: Options, classes:
             });
         }
     }
+    report.problems.extend(ingress::config_map_problems(&planner, files, &classes));
     for class in ingress::undeclared_classes(&planner, files) {
         let Some(diagnostics) = ingress::class_diagnostics(&planner, &class) else { continue };
         report.problems.extend(diagnostics);
