@@ -1,5 +1,6 @@
 //! `convert`, on Ingresses.
 
+use loadline_lab::ingress::{EditIngress, config_map};
 use loadline_lab::pki::Authority;
 use loadline_model::{Input, Spec};
 use loadline_objects::Kind;
@@ -86,7 +87,9 @@ fn an_ingress_becomes_a_gateway_routes_and_a_policy_with_its_guards() {
         &["value: /api\n", "replacePrefixMatch: /v2\n", "scheme: https", "backendRequest: 90s", "- 502"],
     );
     assert_has(&output, &["type: CORS", "allowCredentials: false", "strict-transport-security"]);
-    assert_has(&said, &["affinity has no form in Gateway API"]);
+    assert_has(&said, &["affinity has no form in Gateway API", "loadline.io/sticky-cookie", "X-Forwarded-For"]);
+    assert_has(&said, &["enable-cors loses Access-Control-Allow-Credentials"]);
+    assert!(!said.contains("no longer works"), "{said}");
     let [Spec::RoutePolicy(policy)] = &specs(&output, Kind::RoutePolicy)[..] else { panic!("{output}") };
     assert_eq!((&policy.guards.allow[..], policy.guards.body_limit), (&["10.0.0.0/8".to_owned()][..], Some(1 << 20)));
     assert_eq!(
@@ -149,9 +152,21 @@ fn a_guard_that_cannot_be_carried_over_leaves_every_ingress_of_its_host_as_it_is
 #[test]
 fn another_controllers_ingress_stays_and_names_the_flag() {
     let mut foreign = ingress("web", ROOT, &[]);
-    foreign["spec"]["ingressClassName"] = "nginx".into();
+    foreign["spec"]["ingressClassName"] = "traefik".into();
     let input = manifest(&[foreign]);
     let (code, output, said) = convert(&input);
     assert_eq!((code, output), (0, input));
-    assert_has(&said, &["--ingress-class nginx"]);
+    assert_has(&said, &["--ingress-class traefik"]);
+}
+
+#[test]
+fn the_class_nginx_is_converted_with_its_usual_config_map_and_no_flag() {
+    let web = ingress("web", ROOT, &[]).of_class("nginx");
+    let settings = config_map("ingress-nginx/ingress-nginx-controller", &[("whitelist-source-range", "10.0.0.0/8")]);
+    let (output, said) = converted(&[web.clone(), settings]);
+    let [Spec::RoutePolicy(policy)] = &specs(&output, Kind::RoutePolicy)[..] else { panic!("{output}") };
+    assert_eq!(policy.guards.allow, ["10.0.0.0/8"]);
+    assert_has(&said, &["has no Secret for shop.test, so HTTPS to it no longer works"]);
+    assert!(!said.contains("is not read"), "{said}");
+    assert_has(&converted(&[web]).1, &["ConfigMap, which may hold guards, is not read"]);
 }

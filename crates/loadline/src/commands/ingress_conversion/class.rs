@@ -8,11 +8,12 @@ use loadline_model::{ConfigEntries, Diagnostic, ObjectRef, Service, Severity};
 
 use super::source::unconverted;
 use super::{Converted, Known, Source, difference, refusal};
-use crate::cli::ReadingArgs;
 
 const FIELD: &str = "spec.ingressClassName";
 /// The starts of the class's annotations that mean nothing on a Gateway.
 const OF_NO_USE: [&str; 2] = ["ingressclass.kubernetes.io/", "meta.helm.sh/"];
+const FORWARDED_FOR: &str =
+    "a Gateway appends to a client's X-Forwarded-For instead of replacing it, so pods must not believe its first entry";
 
 pub struct Class<'a> {
     pub name: &'a str,
@@ -28,7 +29,7 @@ pub struct Class<'a> {
 }
 
 /// The Ingress's class, if Loadline serves that. Another controller's annotations may hold guards that are unknown.
-pub fn name_of<'a>(source: &Source<'a>, known: &Known<'a>, reading: &ReadingArgs) -> Converted<&'a str> {
+pub fn name_of<'a>(source: &Source<'a>, known: &Known<'a>, taken_over: &[String]) -> Converted<&'a str> {
     let default = || known.classes().find(|(_, spec)| spec.is_default).map(|(object, _)| object.id.name.as_str());
     let note = |fact: &str| {
         Box::new(Diagnostic::note("foreign_class", FIELD, format!("{FIELD} {fact}. The Ingress is left as it is")))
@@ -37,35 +38,45 @@ pub fn name_of<'a>(source: &Source<'a>, known: &Known<'a>, reading: &ReadingArgs
     let name = name.ok_or_else(|| note("is missing, and these files have no default class; name one"))?;
     let declared = known.classes().find(|(object, _)| object.id.name == name);
     let is_ours = declared.map_or(name == DEFAULT_CLASS, |(_, spec)| spec.controller == CONTROLLER);
-    match is_ours || reading.ingress_class.iter().any(|taken| taken == name) {
+    match is_ours || taken_over.iter().any(|taken| taken == name) {
         true => Ok(name),
         false => Err(note(&format!("names another controller's class; to convert it, give --ingress-class {name}"))),
     }
 }
 
 impl<'a> Class<'a> {
-    pub fn read(name: &'a str, known: &'a Known<'a>, reading: &'a ReadingArgs) -> Converted<Self> {
+    pub fn read(
+        name: &'a str,
+        known: &'a Known<'a>,
+        operator_namespace: &'a str,
+        taken_over: &[String],
+    ) -> Converted<Self> {
         let declared = known.classes().find(|(object, _)| object.id.name == name);
         let service = declared.and_then(|(object, _)| object.service()).map(|(_, service)| service.clone());
         let service: Service = service.unwrap_or_default();
-        let (keys, (Service { mut annotations, .. }, faults)) =
+        let (mut keys, (Service { mut annotations, .. }, faults)) =
             (ClassKeys::read(&service.annotations), class_service(&service));
         let is_of_use = |key: &str| OF_NO_USE.iter().all(|start| !key.starts_with(start));
         annotations.retain(|key, _| service.annotations.contains_key(key) && is_of_use(key));
+        let is_taken_over = taken_over.iter().any(|taken| taken == name);
+        if keys.config_map.is_none() && is_taken_over {
+            keys.config_map = Some(ClassKeys::usual_config_map()).filter(|usual| known.config_map(usual).is_some());
+        }
         let entries = entries(keys.config_map.as_ref(), known)?;
         let config = Keys::of_config_map(&entries);
         if let Some(error) = faults.iter().chain(&config.diagnostics).find(|found| found.is_error()) {
             return Err(refusal(FIELD, format!("names a class that is at fault: {}", error.message)));
         }
         let mut losses = losses(&config, &entries)?;
+        losses.push(FORWARDED_FOR.into());
         losses.extend(keys.default_backend.iter().map(|_| format!("{} is left out", ClassKeys::DEFAULT_BACKEND)));
-        if keys.config_map.is_none() && reading.ingress_class.iter().any(|taken| taken == name) {
+        if keys.config_map.is_none() && is_taken_over {
             losses.push(format!(
                 "ingress-nginx's ConfigMap, which may hold guards, is not read; name it by {} on the IngressClass",
                 ClassKeys::CONFIG_MAP
             ));
         }
-        Ok(Self { name, known, operator_namespace: &reading.namespace, keys, config, annotations, losses })
+        Ok(Self { name, known, operator_namespace, keys, config, annotations, losses })
     }
 
     pub fn settings<'s>(&'s self, source: &'s Source<'_>) -> Settings<'s> {

@@ -85,6 +85,11 @@ pub fn cors(settings: Settings<'_>, warnings: &mut Vec<Diagnostic>) -> Option<Va
     if origins.iter().any(|origin| origin.contains("*.")) {
         warnings.push(difference(&settings.key("cors-allow-origin"), "has a wildcard, which now stands for any depth"));
     }
+    if is_for_any && *allows_credentials {
+        let problem = "loses Access-Control-Allow-Credentials, since it admits any origin; list the origins in \
+                       cors-allow-origin to keep that";
+        warnings.push(difference(&settings.key("enable-cors"), problem));
+    }
     let mut fields = json!({
         "allowOrigins": list(&origins.join(",")),
         "allowMethods": list(&methods.to_ascii_uppercase()),

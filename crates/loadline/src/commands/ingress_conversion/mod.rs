@@ -26,6 +26,7 @@ use loadline_objects::manifest::Manifest;
 use serde_json::Value;
 use source::Source;
 
+use super::check::ingress::assume_nginx_class;
 use crate::cli::ReadingArgs;
 
 /// The error says why an Ingress must stay as it is.
@@ -44,15 +45,17 @@ pub fn convert(manifests: &[Manifest], reading: &ReadingArgs) -> Conversion {
         Err(diagnostics) => return Conversion { diagnostics, ..Conversion::default() },
     };
     let (mut conversion, mut names) = (Conversion::default(), Names::of(manifests));
+    let mut taken_over = reading.ingress_class.clone();
+    assume_nginx_class(manifests, &mut taken_over);
     let mut classes: BTreeMap<&str, Vec<Source<'_>>> = BTreeMap::new();
     for source in known.ingresses() {
-        match class::name_of(&source, &known, reading) {
+        match class::name_of(&source, &known, &taken_over) {
             Ok(class) => classes.entry(class).or_default().push(source),
             Err(note) => conversion.diagnostics.push(source.locate(*note)),
         }
     }
     for (name, sources) in &classes {
-        match Class::read(name, &known, reading) {
+        match Class::read(name, &known, &reading.namespace, &taken_over) {
             Ok(class) => conversion.add_class(&class, sources.iter().collect(), &mut names),
             Err(error) => conversion.diagnostics.extend(sources.iter().map(|source| source.locate((*error).clone()))),
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::filters::{self, full_path, redirect_filter};
 use super::hosts::{Entry, Host};
 use super::paths::PathMatch;
-use super::{Class, Converted, Gateway, Hosts, Names, Source, backends, policy, refusal};
+use super::{Class, Converted, Gateway, Hosts, Names, Source, backends, difference, policy, refusal};
 
 /// The most rules of one route, and the most targets of one policy.
 const MAX_ITEMS: usize = 16;
@@ -119,6 +119,13 @@ impl Builder<'_, '_> {
         if host.entries.iter().any(|entry| is_grpc(self.class.settings(entry.source)) != is_grpc(self.settings)) {
             let problem = "is gRPC for only some paths of a host, but a host has either GRPCRoutes or HTTPRoutes";
             return Err(refusal(&self.settings.key("backend-protocol"), problem));
+        }
+        if self.gateway.tls(name).is_none() {
+            let host = if name.is_empty() { "the default host" } else { name };
+            let problem = format!(
+                "has no Secret for {host}, so HTTPS to it no longer works: a Gateway has no self-signed certificate"
+            );
+            self.warnings.push(difference("spec.tls", problem));
         }
         let mut routes: Vec<Draft> = Vec::new();
         for entry in host.entries.iter().filter(|entry| entry.source.id() == self.source.id()) {

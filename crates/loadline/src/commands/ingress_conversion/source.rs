@@ -71,7 +71,11 @@ impl<'a> Source<'a> {
             if row.is_guard {
                 return Err(refusal(&row.full_name(), "is a guard that Gateway API and RoutePolicy have no form for"));
             }
-            warnings.push(difference(&row.full_name(), "has no form in Gateway API, and is left out"));
+            let advice = match row.name {
+                "affinity" => "; put loadline.io/sticky-cookie: insert on the backend's Service",
+                _ => "",
+            };
+            warnings.push(difference(&row.full_name(), format!("has no form in Gateway API, and is left out{advice}")));
         }
         let others = self.spec.annotations.keys().filter(|key| OF_NO_USE.iter().all(|start| !key.starts_with(start)));
         warnings.extend(others.map(|key| difference(key, "is not copied; put it where the tool that reads it looks")));
