@@ -6,6 +6,7 @@ use loadline_model::ingress::PortRef;
 use loadline_model::{Diagnostic, ObjectRef, Protocol, Service, ServicePort, is_label, quoted};
 
 use super::key::Key;
+use super::native;
 use super::value::{Form, Value, is_dns_name};
 use crate::gateway::{gateway_service, setting};
 use crate::setting::{Part, Setting};
@@ -136,8 +137,8 @@ pub fn class_service(class: &Service) -> (Service, Vec<Diagnostic>) {
     let (service, not_for_gateways) = gateway_service(&class, &ports);
     misplaced.extend(not_for_gateways.into_iter().map(|diagnostic| diagnostic.key));
     diagnostics.extend(misplaced.iter().map(|key| {
-        let message =
-            format!("{key} can't be used on an IngressClass; remove it, and configure the Ingress or its backend");
+        let advice = native::advice(key).unwrap_or_else(|| "configure the Ingress or its backend".into());
+        let message = format!("{key} can't be used on an IngressClass; remove it, and {advice}");
         Diagnostic::error("key_not_for_class", key, message)
     }));
     (service, diagnostics)

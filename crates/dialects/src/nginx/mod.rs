@@ -10,6 +10,7 @@ mod cross_keys;
 mod filters;
 mod guards;
 mod key;
+mod native;
 mod page;
 mod read;
 mod settings;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use loadline_model::ingress::{IngressSpec, NGINX_PREFIX};
 use loadline_model::{ConfigEntries, Diagnostic, quoted, shortened};
 
-use super::key::{Key, Place, Support, keys};
+use super::key::{Key, Place, Support, explain, keys};
+use super::native;
 use super::value::{Form, Value};
 
 /// Prefixes whose keys look as if they applied to an Ingress, and which ingress-nginx doesn't read either.
@@ -53,6 +54,7 @@ impl Keys {
         for (key, text) in annotations {
             match key.strip_prefix(NGINX_PREFIX) {
                 Some(name) => keys.read(key, name, Some(text)),
+                None if native::is_guard(key, text) => keys.refuse_native_guard(key),
                 None => keys.check_prefix(key, annotations),
             }
         }
@@ -150,9 +152,13 @@ impl Keys {
         self.diagnostics.push(Diagnostic::warning("invalid_value", key, format!("{message}; {outcome}")));
     }
 
+    fn refuse_native_guard(&mut self, key: &str) {
+        let advice = native::advice(key).unwrap_or_else(|| "put it on the IngressClass".into());
+        self.refuse("guard_not_read", key, "", &format!("{key} is not read on an Ingress; remove it, and {advice}"));
+    }
+
     fn check_prefix(&mut self, key: &str, annotations: &BTreeMap<String, String>) {
         let Some((prefix, name)) = key.split_once('/') else { return };
-        let real = NGINX_PREFIX.trim_end_matches('/');
         if UNREAD_PREFIXES.iter().any(|unread| key.starts_with(unread)) {
             let advice = match self.row(name) {
                 // Charts set a key under several prefixes, to suit several controllers.
@@ -161,16 +167,21 @@ impl Keys {
                     return self.diagnostics.push(Diagnostic::note("inert_key", key, message));
                 }
                 Some(row) => format!("write {}", row.full_name()),
-                None if prefix == "loadline.io" => "put it on the IngressClass or on the backend's Service".into(),
+                None if prefix == "loadline.io" => native::advice(key)
+                    .unwrap_or_else(|| "put it on the IngressClass or on the backend's Service".into()),
                 None => format!("only keys that start with {NGINX_PREFIX} are"),
             };
             let message = format!("{key} is not read on an Ingress; {advice}");
             self.diagnostics.push(Diagnostic::warning("unread_key", key, message));
-        } else if prefix.starts_with(['n', 'N'])
-            && strsim::osa_distance(&shortened(prefix, 64).to_lowercase(), real) <= MAX_SLIPS
-        {
+        } else if self.is_misspelt_prefix(prefix, name) {
             self.report_unknown(key, name);
         }
+    }
+
+    fn is_misspelt_prefix(&self, prefix: &str, name: &str) -> bool {
+        let (prefix, real) = (shortened(prefix, 64).to_lowercase(), NGINX_PREFIX.trim_end_matches('/'));
+        let is_near = prefix.starts_with('n') && strsim::osa_distance(&prefix, real) <= MAX_SLIPS;
+        is_near || (prefix.starts_with("nginx.") && self.row(name).is_some())
     }
 
     fn report_unknown(&mut self, key: &str, name: &str) {
@@ -205,7 +216,23 @@ impl Keys {
 fn nearest(name: &str, place: Place) -> Option<(&'static Key, f64)> {
     let rows = keys().filter(|row| row.is_read_in(place));
     let scored = rows.map(|row| (row, strsim::normalized_damerau_levenshtein(name, row.name)));
-    scored.max_by(|left, right| left.1.total_cmp(&right.1))
+    let (row, likeness) = scored.max_by(|left, right| left.1.total_cmp(&right.1))?;
+    let Some(list) = list_meant_by(name, place) else { return Some((row, likeness)) };
+    // The two lists are spelt much alike, and suggesting the wrong one would invert the guard.
+    let is_opposite = list_meant_by(row.name, place).is_some_and(|other| other != list);
+    let is_far = likeness < GUARD_LIKENESS && name.contains("list");
+    Some((if is_opposite || is_far { explain(list)? } else { row }, likeness))
+}
+
+/// The key for source ranges that denies or allows, if `name` has a word for either.
+fn list_meant_by(name: &str, place: Place) -> Option<&'static str> {
+    let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    let allowing = if place == Place::ConfigMap { "whitelist-source-range" } else { "allowlist-source-range" };
+    if has(&["black", "block", "deny"]) {
+        Some("denylist-source-range")
+    } else {
+        has(&["allow", "white"]).then_some(allowing)
+    }
 }
 
 /// The annotation that is most like `key`, if `key` has ingress-nginx's prefix.

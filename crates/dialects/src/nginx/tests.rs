@@ -43,6 +43,14 @@ fn each_kind_of_key_gets_its_verdict() {
         ("whitelist-source-range", " , ", Error, "invalid_value", Refusal::Paths),
         ("whitelist-sourcerange", "10.0.0.0/8", Error, "unknown_key", Refusal::Paths),
         ("nginx.ingres.kubernetes.io/auth-url", "http://a.test", Error, "unknown_key", Refusal::Paths),
+        ("nginx.ingress.k8s.io/whitelist-source-range", "10.0.0.0/8", Error, "unknown_key", Refusal::Paths),
+        ("nginx.kubernetes.io/auth-url", "http://a.test", Error, "unknown_key", Refusal::Paths),
+        ("nginx.kubernetes.io/ssl-redirect", "false", Warning, "unknown_key", Refusal::None),
+        ("ingress.kubernetes.io/auth-url", "http://a.test", Warning, "unread_key", Refusal::None),
+        ("loadline.io/auth-secret", "users", Error, "guard_not_read", Refusal::Paths),
+        ("loadline.io/port-443-source-ranges", "10.0.0.0/8", Error, "guard_not_read", Refusal::Paths),
+        ("loadline.io/scope", "private", Error, "guard_not_read", Refusal::Paths),
+        ("loadline.io/scope", "public", Warning, "unread_key", Refusal::None),
         ("auth-secret", "users", Error, "missing_key", Refusal::Paths),
         ("server-snippet", "deny all;", Error, "refused_key", Refusal::Hosts),
         ("auth-tls-secrets", "a/ca", Error, "unknown_key", Refusal::Hosts),
@@ -50,6 +58,27 @@ fn each_kind_of_key_gets_its_verdict() {
         let keys = ingress(&[(name, text)]);
         let found: Vec<_> = keys.diagnostics.iter().map(|found| (found.severity, found.code.as_str())).collect();
         assert_eq!((found, keys.refusal), (vec![(severity, code)], refusal), "{name}: {text}");
+    }
+}
+
+#[test]
+fn a_native_guard_on_an_ingress_or_a_class_names_the_annotation_that_does_its_job() {
+    let (key, text) = ("loadline.io/request-source-ranges", "10.0.0.0/8");
+    let class = Service { annotations: [(key.to_owned(), text.to_owned())].into(), ..Service::default() };
+    for found in [ingress(&[(key, text)]).diagnostics, class_service(&class).1] {
+        assert!(found[0].message.contains(&format!("use {NGINX_PREFIX}allowlist-source-range")), "{found:?}");
+    }
+}
+
+#[test]
+fn a_suggestion_never_inverts_a_list() {
+    for (keys, meant) in [
+        (ingress(&[("blacklist-source-range", "10.0.0.0/8")]), "denylist-source-range"),
+        (ingress(&[("blocklist-source-range", "10.0.0.0/8")]), "denylist-source-range"),
+        (config_map(&[("allowlist-source-range", "10.0.0.0/8")]), "whitelist-source-range"),
+        (config_map(&[("block-cidr", "10.0.0.0/8")]), "block-cidrs"),
+    ] {
+        assert!(keys.diagnostics[0].message.contains(meant) && keys.refusal == Refusal::Paths, "{keys:?}");
     }
 }
 
