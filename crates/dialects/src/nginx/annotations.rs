@@ -33,6 +33,8 @@ pub(super) const SNIPPET: &str = "Loadline can't run nginx's directives, and the
 pub(super) const FIREWALL: &str = "Loadline has no ModSecurity, whose rules may block requests.";
 pub(super) const TRACING: &str = "Loadline makes no spans. Tracing headers pass unchanged.";
 const MIRROR: &str = "Requests are not copied. An HTTPRoute's RequestMirror filter can do that.";
+const ORIGINS: &str = "The origins to admit, or `*` or `null`. `*.` before a host stands for one label. Any other \
+    entry matches nothing, and gets a warning. For some, such as one with a path, ingress-nginx admits every origin.";
 const SUBSET: &str = "The hash chooses one pod, and not a subset.";
 
 pub(super) fn rows() -> impl Iterator<Item = Key> {
@@ -54,7 +56,7 @@ const ROUTING: &[Key] = &[
     Key::new("temporal-redirect-code", Number(300, 307), "The status of temporal-redirect.").or("302"),
     Key::new("from-to-www-redirect", Flag, "Redirects here from the same name with or without `www.`.").or("false"),
     Key::new("server-alias", Hosts, "Further names of the host. A name that a rule has stays with that rule."),
-    Key::new("default-backend", Host, "A Service that serves error pages, and paths that have no endpoints."),
+    Key::new("default-backend", Service, "A Service that serves error pages, and paths that have no endpoints."),
     Key::new("custom-http-errors", Statuses, "The default backend answers in place of these statuses.").global(),
     Key::new("disable-proxy-intercept-errors", Flag, "Turns custom-http-errors off, for Loadline's own errors too.")
         .or("false")
@@ -226,7 +228,7 @@ const ACCESS: &[Key] = &[
 
 const CORS: &[Key] = &[
     Key::new("enable-cors", Flag, "Adds the CORS headers, and answers OPTIONS with 204.").or("false"),
-    Key::new("cors-allow-origin", List, "The origins to admit. `*.` stands for one label.").or("*").guard(),
+    Key::new("cors-allow-origin", Origins, ORIGINS).or("*").guard(),
     Key::new("cors-allow-methods", Text, "Sent as Access-Control-Allow-Methods.")
         .or("GET, PUT, POST, DELETE, PATCH, OPTIONS"),
     Key::new("cors-allow-headers", Text, "Sent as Access-Control-Allow-Headers.").or(CORS_HEADERS),

@@ -1,7 +1,8 @@
 //! Finds the keys that need another key, or that another overrides.
 
-use loadline_model::Diagnostic;
+use loadline_model::{Diagnostic, quoted};
 
+use super::value::{Value, is_origin};
 use super::{Keys, Settings};
 
 /// Each key that the others of a family need, with the starts of their names.
@@ -21,6 +22,7 @@ const OF_A_CANARY: [&str; 6] =
 impl Keys {
     pub(super) fn check_together(&mut self) {
         self.check_halved_guards();
+        self.drop_bad_origins();
         for (head, starts) in FAMILIES {
             if !self.is_on(head) {
                 let reason = format!("{} is not on", self.key(head));
@@ -60,7 +62,7 @@ impl Keys {
     }
 
     fn is_on(&self, name: &str) -> bool {
-        self.values.get(name).is_some_and(|value| *value != super::value::Value::Flag(false))
+        self.values.get(name).is_some_and(|value| *value != Value::Flag(false))
     }
 
     /// Half of a guard would let everyone in.
@@ -82,6 +84,19 @@ impl Keys {
             if applies && !self.has(needed) && !is_reported {
                 self.refuse("missing_key", &key, name, &format!("{key} needs {needed_key}; add that, or remove both"));
             }
+        }
+    }
+
+    fn drop_bad_origins(&mut self) {
+        let key = self.key("cors-allow-origin");
+        let Some(Value::List(origins)) = self.values.get_mut("cors-allow-origin") else { return };
+        for entry in origins.extract_if(.., |entry| !is_origin(entry)) {
+            let message = format!(
+                "{key} has {}, which matches no origin; write SCHEME://HOST or SCHEME://HOST:PORT, with no path and \
+                 no variable",
+                quoted(&entry)
+            );
+            self.diagnostics.push(Diagnostic::warning("invalid_value", &key, message));
         }
     }
 

@@ -114,7 +114,7 @@ impl Key {
 
     /// The row's description, and what a bad value does unless the default is used.
     pub fn behaviour(&self) -> String {
-        let is_strict = self.is_guard && self.support != Support::Refused;
+        let is_strict = self.is_guard && self.support != Support::Refused && !matches!(self.form, Form::Origins);
         format!("{}{}", self.doc, if is_strict { " A bad value is refused." } else { "" })
     }
 

@@ -17,7 +17,8 @@ const VERDICTS: &str = "\
 | refused | The paths that it covers answer 503 | An error, `refused_key` |
 
 A key that has its default value gets at most a note. Unless its row says otherwise, a bad value warns and the default
-is used. A misspelt key warns, or is refused if it resembles a key whose bad values are.
+is used. A misspelt key gets a warning. If it looks like a guard, such as a source range, an `auth-` key, a limit or a
+snippet, it is refused instead.
 ";
 
 /// The tables of keys, in Markdown.

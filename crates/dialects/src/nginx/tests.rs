@@ -83,6 +83,15 @@ fn a_suggestion_never_inverts_a_list() {
 }
 
 #[test]
+fn an_origin_that_can_never_match_is_dropped_with_a_warning() {
+    let origins = "a.test, https://a.test/, $http_origin, https://*.a.test:8443, null";
+    let keys = ingress(&[("enable-cors", "true"), ("cors-allow-origin", origins)]);
+    let found: Vec<_> = keys.diagnostics.iter().map(|found| (found.severity, found.code.as_str())).collect();
+    assert_eq!(found, [(Severity::Warning, "invalid_value"); 3]);
+    assert_eq!(Settings::of_class(&keys).list("cors-allow-origin"), ["https://*.a.test:8443", "null"]);
+}
+
+#[test]
 fn a_key_that_another_key_makes_harmless_is_no_difference() {
     let codes = |pairs| ingress(pairs).diagnostics.into_iter().map(|found| found.code).collect::<Vec<_>>();
     assert_eq!(codes(&[("proxy-send-timeout", "90"), ("proxy-read-timeout", "30")]), ["differs"]);

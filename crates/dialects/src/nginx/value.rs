@@ -30,8 +30,11 @@ pub(super) enum Form {
     Pattern,
     /// An object's name, with or without its namespace.
     Reference,
+    Service,
     Host,
     Hosts,
+    /// Any entries. Those that are no origins are dropped later, each with a warning.
+    Origins,
     Networks,
     Statuses,
     List,
@@ -72,13 +75,14 @@ impl Form {
                     .then_some(Value::Pattern(pattern))
             }
             Self::Reference => text_if(text.splitn(2, '/').all(is_dns_name)),
-            Self::Host => text_if(is_dns_name(&text.to_ascii_lowercase())),
+            Self::Service | Self::Host => text_if(is_dns_name(&text.to_ascii_lowercase())),
             Self::Hosts => {
                 let lower = text.to_ascii_lowercase();
                 let names = lower.split([',', ' ']).filter(|name| !name.is_empty());
                 let is_few = names.clone().count() <= MAX_ALIASES;
                 list(names, |name| is_few && is_dns_name(name.strip_prefix("*.").unwrap_or(name)))
             }
+            Self::Origins => list(text.split(','), |_| true),
             Self::Networks => list(text.split(','), |network| parse_network(network).is_some())
                 .filter(|networks| *networks != Value::List(Vec::new())),
             Self::Statuses => {
@@ -98,12 +102,14 @@ impl Form {
             Self::SomeOf(words) => format!("some of {}, with spaces between them", words.join(", ")),
             Self::Text => "one line of text".into(),
             Self::Any => "any text".into(),
-            Self::Token => "a name of letters, digits and hyphens".into(),
+            Self::Token => "a name of letters, digits and any punctuation that HTTP allows in a token".into(),
             Self::Word => "text without spaces or semicolons".into(),
             Self::Path => "a path below /".into(),
             Self::Template => "text whose variables Loadline knows, such as $host and $request_uri".into(),
             Self::Pattern => "a regular expression without lookaround or backreferences".into(),
             Self::Reference => "NAME or NAMESPACE/NAME".into(),
+            Self::Service => "the name of a Service in the Ingress's namespace".into(),
+            Self::Origins => "origins such as https://example.com:8443, with commas between them".into(),
             Self::Host => "a host name".into(),
             Self::Hosts => format!("up to {MAX_ALIASES} host names, with commas between them"),
             Self::Networks => "addresses or CIDRs, with commas between them".into(),
@@ -137,6 +143,16 @@ fn list<'t>(items: impl Iterator<Item = &'t str>, is_valid: impl Fn(&str) -> boo
 
 pub(super) fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_label)
+}
+
+/// Whether ingress-nginx keeps this entry of `cors-allow-origin`.
+pub(super) fn is_origin(text: &str) -> bool {
+    let Some((scheme, rest)) = text.split_once("://") else { return text == "*" || text == "null" };
+    let (host, port) = rest.split_once(':').unwrap_or((rest, "0"));
+    let host = host.strip_prefix("*.").unwrap_or(host);
+    let is_scheme = !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_lowercase());
+    let is_port = !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit());
+    is_scheme && is_port && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
 fn is_token(text: &str) -> bool {
