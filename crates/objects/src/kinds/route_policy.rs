@@ -126,6 +126,9 @@ fn inputs(document: &Document<'_>, spec: RoutePolicySpec) -> Vec<Input> {
 fn read(document: &Document<'_>) -> Decoded<RoutePolicySpec> {
     let mut spec = RoutePolicySpec::default();
     spec.guards = part(document, |field| !NON_GUARD_FIELDS.contains(&field))?;
+    if document.json["spec"]["allow"].as_array().is_some_and(Vec::is_empty) {
+        return Err(invalid("spec.allow", "is empty; list the clients to admit, or remove it to admit everyone").into());
+    }
     let written: TargetsAndHeaders = part(document, |field| NON_GUARD_FIELDS.contains(&field))?;
     spec.targets = targets(&written.target_refs)?;
     spec.request_headers = header_edits("spec.requestHeaders", written.request_headers.unwrap_or_default())?;
@@ -210,6 +213,7 @@ mod tests {
     fn a_policy_that_cannot_be_read_closes_its_targets() {
         for (metadata, fields, key) in [
             ("", "alow: [10.0.0.0/8]", "spec.alow"),
+            ("", "allow: []", "spec.allow"),
             ("", "satisfyAny: true, basicAuth: {secrets: users}", "spec.basicAuth.secrets"),
             ("", "rateLimit: {perSecond: -1}", "spec.rateLimit.perSecond"),
             ("", "responseHeaders: {remove: [Content-Length]}", "spec.responseHeaders.remove[0]"),

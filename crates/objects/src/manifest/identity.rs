@@ -25,6 +25,8 @@ const CORE_KINDS: [&str; 12] = [
     "ResourceQuota",
     "ServiceAccount",
 ];
+/// These are the other kinds of `networking.k8s.io`. Any further one is a misspelling, perhaps of Ingress.
+const NETWORKING_KINDS: [&str; 4] = ["ClusterCIDR", "IPAddress", "NetworkPolicy", "ServiceCIDR"];
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum IdentityError {
@@ -36,6 +38,8 @@ pub(super) enum IdentityError {
     UnknownOwnKind(String),
     #[error("apiVersion v1 has no kind {}; check its spelling", quoted(.0))]
     UnknownCoreKind(String),
+    #[error("networking.k8s.io has no kind {}; check its spelling", quoted(.0))]
+    UnknownNetworkingKind(String),
     #[error("Gateway API has no kind {}; check its spelling", quoted(.0))]
     UnknownGatewayKind(String),
     #[error("{} is of Gateway API's experimental channel, which Loadline doesn't support; remove it", quoted(.0))]
@@ -74,7 +78,7 @@ pub(super) fn identify(tree: &Tree) -> Result<Option<ObjectId>, IdentityError> {
             _ if version == "v1" && !CORE_KINDS.contains(&name) && !name.ends_with("List") => {
                 Err(IdentityError::UnknownCoreKind(name.into()))
             }
-            _ => gateway_slip(group, name).map_or(Ok(None), Err),
+            _ => networking_slip(group, name).map_or(Ok(None), Err),
         };
     };
     if kind.name() != name || kind.api_versions().all(|known| known != version) {
@@ -106,12 +110,15 @@ pub(super) fn is_incidental(kind: Kind, tree: &Tree) -> bool {
     (kind.row().is_incidental)(&tree.to_json("", &mut BTreeMap::new()))
 }
 
-/// What is wrong with a document of no known kind that was meant to be an object of Gateway API.
-fn gateway_slip(group: &str, name: &str) -> Option<IdentityError> {
+/// What is wrong with a document of no known kind that was meant to be an Ingress or an object of Gateway API.
+fn networking_slip(group: &str, name: &str) -> Option<IdentityError> {
     match meant_kind(name).filter(|_| resembles_own_group(group)) {
         Some(kind) => Some(IdentityError::Misspelt(kind)),
         None if name.ends_with("List") => None,
         None if group == gateway::GROUP => Some(IdentityError::UnknownGatewayKind(name.into())),
+        None if group == "networking.k8s.io" && !NETWORKING_KINDS.contains(&name) => {
+            Some(IdentityError::UnknownNetworkingKind(name.into()))
+        }
         None => (group == EXPERIMENTAL_GROUP).then(|| IdentityError::ExperimentalKind(name.into())),
     }
 }

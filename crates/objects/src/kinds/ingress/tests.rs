@@ -81,6 +81,13 @@ fn an_ingress_of_a_removed_version_gets_the_way_to_the_current_one() {
 }
 
 #[test]
+fn a_kind_that_the_group_lacks_is_a_fault_of_its_file() {
+    let faults =
+        ["Ingres", "NetworkPolicy", "IPAddress", "ServiceCIDR"].map(|kind| parse(API, kind, "a: b", "{}").faults.len());
+    assert_eq!(faults, [1, 0, 0, 0]);
+}
+
+#[test]
 fn a_class_asks_for_a_balancer_with_its_annotations() {
     let annotation = format!("{DEFAULT_CLASS_KEY}: 'true'");
     let object = parse(API, "IngressClass", &annotation, "{controller: loadline.io/ingress}").objects.remove(0);
