@@ -39,6 +39,15 @@ pub fn clients(allow: &Allow) -> String {
     match allow {
         Allow::Anyone => "anyone".into(),
         Allow::Only(networks) if networks.is_empty() => "nobody".into(),
+        // A deny list is stored as all other networks, of which some are huge.
+        Allow::Only(networks) if networks.iter().any(|network| network.prefix_len() <= 4) => {
+            match Allow::all_but(networks.iter().copied()) {
+                Allow::Only(denied) if (1..networks.len()).contains(&denied.len()) => {
+                    format!("anyone but {}", some_of(denied))
+                }
+                _ => some_of(networks),
+            }
+        }
         Allow::Only(networks) => some_of(networks),
     }
 }

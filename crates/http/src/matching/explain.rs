@@ -118,6 +118,8 @@ impl Loss<'_> {
                 !wanted.is_empty() && !found.is_empty() && (wanted.starts_with(&found) || found.starts_with(&wanted))
             }
             Self::Fails(Condition::Host(_) | Condition::Sni(_)) => false,
+            // An Ingress's rule has no condition on the name, since its virtual host stands for that.
+            Self::OnOtherHost => input.semantics != Semantics::Nginx,
             _ => true,
         }
     }

@@ -157,6 +157,14 @@ fn trace_runs_rewrites_and_redirects_and_notes_the_class_that_it_assumes() {
 }
 
 #[test]
+fn trace_shows_a_deny_list_as_written_and_no_other_hosts_rule_after_a_match() {
+    let objects = with_app(&[ingress("closed", &[("denylist-source-range", "192.0.2.0/24")]), ingress("other", &[])]);
+    let traced = trace(&objects, &["http://closed.test/"]).1;
+    assert!(traced["route"]["filters"].to_string().contains("source (anyone but 192.0.2.0/24)"), "{traced:#}");
+    assert_eq!(traced["misses"], json!([]), "{traced:#}");
+}
+
+#[test]
 fn trace_serves_any_host_on_a_self_signed_connection_but_one_that_passes_through() {
     let mut class = class();
     class["metadata"]["annotations"] = json!({"loadline.io/ssl-passthrough": "true"});
