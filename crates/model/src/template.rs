@@ -20,6 +20,8 @@ pub enum Piece {
     RequestUri,
     /// The same, percent-encoded as the value of a query parameter.
     EscapedRequestUri,
+    /// [`RequestUri`](Self::RequestUri) without a final slash.
+    TrimmedRequestUri,
     /// The path in its normal form.
     Uri,
     Query,
@@ -41,13 +43,14 @@ pub enum Piece {
 pub struct UnknownVariable(String);
 
 /// Each variable's first name is the one that is shown.
-const VARIABLES: [(&str, Piece); 17] = [
+const VARIABLES: [(&str, Piece); 18] = [
     ("scheme", Piece::Scheme),
     ("pass_access_scheme", Piece::Scheme),
     ("host", Piece::Host),
     ("request_method", Piece::Method),
     ("request_uri", Piece::RequestUri),
     ("escaped_request_uri", Piece::EscapedRequestUri),
+    ("trimmed_request_uri", Piece::TrimmedRequestUri),
     ("uri", Piece::Uri),
     ("document_uri", Piece::Uri),
     ("args", Piece::Query),

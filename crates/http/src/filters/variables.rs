@@ -66,6 +66,10 @@ impl<'a> Variables<'a> {
             Piece::Host => self.host().into_bytes().into(),
             Piece::Method => head.method.as_bytes().into(),
             Piece::RequestUri => head.received_target().as_bytes().into(),
+            Piece::TrimmedRequestUri => {
+                let target = head.received_target();
+                target.strip_suffix('/').unwrap_or(target).as_bytes().into()
+            }
             Piece::EscapedRequestUri => escape_component(head.received_target()).into_bytes().into(),
             Piece::Uri => nginx_path::bytes(&nginx_path::normal(head.matched_path())).into(),
             Piece::Query => head.received_query().as_bytes().into(),

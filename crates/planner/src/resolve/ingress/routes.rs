@@ -71,7 +71,9 @@ impl<'a> Port<'_, 'a> {
     }
 
     fn slash_route(&self, host: &Host<'a>, location: &Location<'a>) -> Route {
-        let target = [Piece::Text(encode_path(location.path)), Piece::QuestionMark, Piece::Query].into_iter().collect();
+        let origin = [Piece::Scheme, Piece::Text("://".into()), Piece::Host];
+        let rest = [Piece::Text(encode_path(location.path)), Piece::QuestionMark, Piece::Query];
+        let target = origin.into_iter().chain(rest).collect();
         let is_refused = host.refused_by.is_some() || self.layout.class.is_refused();
         self.answer(
             Some(location.ingress),
@@ -80,7 +82,8 @@ impl<'a> Port<'_, 'a> {
     }
 
     pub(super) fn twin_route(&self, host: &Host<'a>, ingress: Ingress<'a>) -> Route {
-        let target = [Piece::Scheme, Piece::Text(format!("://{}", host.name)), Piece::RequestUri].into_iter().collect();
+        let target =
+            [Piece::Scheme, Piece::Text(format!("://{}", host.name)), Piece::TrimmedRequestUri].into_iter().collect();
         self.answer(Some(ingress), respond(self.layout.class.global_settings().redirect_status(), Some(target), ""))
     }
 
