@@ -30,8 +30,10 @@ forwarding: auto
 direct: auto
 # How long a machine may be silent before others take its addresses.
 deadAfterMilliseconds: 400
-# How long proxied connections may go on after a pod is replaced or told to stop.
+# How long proxied connections may go on after a pod is told to stop with none to replace it.
 stopTimeoutSeconds: 10
+# How long a pod that has been replaced stays behind, for the connections with TLS or HTTP that it can't hand over.
+lingerTimeoutSeconds: 3600
 # The region that this cluster stands for, which a Plan may ask about.
 region: ""
 # A DNS zone to give each balancer a name in. Every node answers for it on its own address; delegate it to them.

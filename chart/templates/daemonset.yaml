@@ -1,6 +1,9 @@
 {{- if not .Values.tenant.enabled }}
 {{- $isLocal := has .Values.admin.address (list "127.0.0.1" "::1") }}
 {{- $admin := and $isLocal .Values.monitoring.serviceMonitor | ternary "$(HOST_IP)" .Values.admin.address }}
+{{- /* `helm upgrade --reuse-values` brings no default for a new value. */}}
+{{- $linger := hasKey .Values "lingerTimeoutSeconds" | ternary .Values.lingerTimeoutSeconds 3600 | int }}
+{{- $grace := add .Values.stopTimeoutSeconds 5 }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -25,7 +28,8 @@ spec:
       dnsPolicy: {{ .Values.dnsPolicy | default "ClusterFirstWithHostNet" }}
       # A Service named loadline would otherwise set LOADLINE_* variables.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add .Values.stopTimeoutSeconds 5 }}
+      # Only a pod that has handed over takes this long, and no rollout or drain waits for it.
+      terminationGracePeriodSeconds: {{ max $grace (add $linger 5) }}
       containers:
         - name: loadline
           {{- include "loadline.image" . | nindent 10 }}
@@ -110,6 +114,8 @@ spec:
             {{- else if (.Values.ingress | default dict).takeOver }}
             - {name: LOADLINE_INGRESS_CLASS, value: {{ join "," .Values.ingress.takeOver | quote }}}
             {{- end }}
+            - {name: LOADLINE_LINGER_TIMEOUT, value: {{ quote $linger }}}
+            - {name: LOADLINE_POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: LOADLINE_BPF_FS, value: /run/bpf}
             - {name: LOADLINE_INSTANCE, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
           # Until then, the last pod answers the other probes.
@@ -118,6 +124,7 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 120
+            terminationGracePeriodSeconds: {{ $grace }}
           {{- $host := $isLocal | ternary .Values.admin.address "" | quote }}
           readinessProbe:
             httpGet: {host: {{ $host }}, port: {{ .Values.admin.port }}, path: /readyz}
@@ -126,6 +133,7 @@ spec:
             httpGet: {host: {{ $host }}, port: {{ .Values.admin.port }}, path: /healthz}
             timeoutSeconds: 5
             failureThreshold: 6
+            terminationGracePeriodSeconds: {{ $grace }}
           resources: {{ toJson .Values.resources }}
           securityContext:
             # Kubernetes gives added capabilities to no other user.

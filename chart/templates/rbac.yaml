@@ -18,8 +18,8 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
-  # For readiness gates.
-  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  # For readiness gates, and to learn of a deletion ahead of the pod's EndpointSlice.
+  - {apiGroups: [""], resources: [pods], verbs: [get, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - apiGroups: [loadline.io]
     resources: [addresspools, securitygroups, plans, projects, tlspolicies, privatelinks, sharedbalancers, bgppeers]
@@ -85,6 +85,9 @@ metadata:
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch, create, patch, delete, deletecollection]}
+  # A pod that has handed over leaves its DaemonSet. Some clusters let only who may delete an object change its owner.
+  # A list gives the watch of pods its start.
+  - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
 {{- range list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -14,7 +14,6 @@ use hyper::service::service_fn;
 use hyper::{HeaderMap, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use socket2::{SockFilter, SockRef};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -24,6 +23,16 @@ use crate::pki::Identity;
 
 /// The reply to this datagram has the client's address in place of the name.
 pub(crate) const WHO_AM_I: &[u8] = b"who am I";
+/// The reply to this one has the client's port.
+pub(crate) const WHICH_PORT: &[u8] = b"which port";
+/// A download is made of blocks of this size.
+pub(crate) const BLOCK: usize = 1 << 14;
+
+/// A part of a stream in which each byte depends on its place, so that any loss or reordering shows.
+pub(crate) fn numbered_block(number: u64) -> Vec<u8> {
+    let first = number * (BLOCK / 8) as u64;
+    (first..first + (BLOCK / 8) as u64).flat_map(u64::to_le_bytes).collect()
+}
 
 /// A datagram gets `NAME PAYLOAD` back, and a request `NAME CLIENT`, over HTTP/1.1 or HTTP/2. These paths differ:
 ///
@@ -31,6 +40,7 @@ pub(crate) const WHO_AM_I: &[u8] = b"who am I";
 /// - `/head` gives the request's head and the client's port
 /// - `/sink` reads the body, and gives its length
 /// - `/source/N` gives N blocks of 64 KiB
+/// - `/download` gives a terabyte of numbered blocks, and `/echo` gives each part of the body back as it comes
 /// - `/cookie/LINE` sets a cookie
 /// - `/trailers` ends as a gRPC call does, and `/nothing` is only headers
 /// - `/SERVICE/METHOD`, with gRPC's content type, gives `NAME VERSION` and ends as such a call does
@@ -137,7 +147,11 @@ async fn serve(
             Ok((length, client)) = udp.recv_from(&mut datagram) => {
                 if shared.healthy.load(Relaxed) {
                     let payload = &datagram[..length];
-                    let name = if payload == WHO_AM_I { &client.ip().to_canonical().to_string() } else { &shared.name };
+                    let name = match payload {
+                        WHO_AM_I => &client.ip().to_canonical().to_string(),
+                        WHICH_PORT => &client.port().to_string(),
+                        _ => &shared.name,
+                    };
                     let _ = udp.send_to(&[name.as_bytes(), b" ", payload].concat(), client).await;
                 }
             }
@@ -146,26 +160,9 @@ async fn serve(
         }
     }
     if shared.is_finishing.load(Relaxed) {
-        for (stream, client) in close_gently(tcp).await {
-            stream.set_nonblocking(true).unwrap();
-            connections.spawn(converse(Arc::clone(&shared), TcpStream::from_std(stream).unwrap(), client));
-        }
+        drop(tcp);
         let _ = tokio::time::timeout(Duration::from_millis(300), connections.join_all()).await;
     }
-}
-
-/// Returns the connections in the queue. Closing would reset one that came after the last accept, so no SYN is let in.
-async fn close_gently(tcp: TcpListener) -> Vec<(std::net::TcpStream, SocketAddr)> {
-    let load_flags = SockFilter::new(0x30, 0, 0, 13);
-    let skip_unless_syn = SockFilter::new(0x45, 0, 1, 0x02);
-    let [discard, keep] = [0, u32::MAX].map(|length| SockFilter::new(0x06, 0, 0, length));
-    // Newer kernels ask NET_ADMIN for this. A pod without it closes plainly.
-    if SockRef::from(&tcp).attach_filter(&[load_flags, skip_unless_syn, discard, keep]).is_ok() {
-        // For the handshakes that have begun. The proxy holds its last ACK back until it writes, for up to 200 ms.
-        tokio::time::sleep(Duration::from_millis(250)).await;
-    }
-    let tcp = tcp.into_std().unwrap();
-    std::iter::from_fn(|| tcp.accept().ok()).collect()
 }
 
 async fn converse(shared: Arc<Shared>, stream: TcpStream, client: SocketAddr) {
@@ -220,6 +217,15 @@ async fn respond(
             let block = Bytes::from(vec![b'x'; 1 << 16]);
             let frames = (0..blocks.parse().unwrap()).map(move |_: u32| Ok(Frame::data(block.clone())));
             *response.body_mut() = BodyExt::boxed(StreamBody::new(futures_util::stream::iter(frames)));
+        }
+        ["download"] => {
+            let frames = (0..(1 << 40) / BLOCK as u64).map(|number| Ok(Frame::data(numbered_block(number).into())));
+            response.headers_mut().insert("content-length", (1_u64 << 40).into());
+            *response.body_mut() = BodyExt::boxed(StreamBody::new(futures_util::stream::iter(frames)));
+        }
+        ["echo"] => {
+            let next = async |mut body: Incoming| Some((Ok(body.frame().await?.ok()?), body));
+            *response.body_mut() = BodyExt::boxed(StreamBody::new(futures_util::stream::unfold(body, next)));
         }
         ["trailers"] => *response.body_mut() = grpc_body(format!("te={:?}", head.headers.get("te"))),
         ["cookie", line] => _ = response.headers_mut().insert("set-cookie", line.parse().unwrap()),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::backend::WHO_AM_I;
+use crate::backend::{WHICH_PORT, WHO_AM_I};
 
 /// Only ever reached in a failure.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
@@ -181,6 +181,11 @@ impl UdpClient {
     /// The source address that the backend sees.
     pub fn seen_as(&self) -> io::Result<String> {
         self.exchange(WHO_AM_I, PATIENCE)
+    }
+
+    /// The source port that the backend sees, which changes if the flow starts again.
+    pub fn seen_port(&self) -> io::Result<String> {
+        self.exchange(WHICH_PORT, PATIENCE)
     }
 
     /// Like [`who`](Self::who), where silence is likely.

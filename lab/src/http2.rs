@@ -74,7 +74,7 @@ impl Client {
     }
 }
 
-fn open(to: SocketAddr) -> io::Result<TcpStream> {
+pub(crate) fn open(to: SocketAddr) -> io::Result<TcpStream> {
     let stream = connect(to)?;
     stream.set_nonblocking(true)?;
     TcpStream::from_std(stream)

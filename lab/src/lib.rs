@@ -16,6 +16,7 @@ pub mod recorder;
 pub mod rig;
 pub mod routers;
 pub mod scripted;
+pub mod streams;
 pub mod trial;
 pub mod wait;
 pub mod websocket;

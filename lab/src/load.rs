@@ -56,6 +56,10 @@ impl Load {
         })
     }
 
+    pub fn sent(&self) -> usize {
+        self.sent.load(Relaxed)
+    }
+
     pub fn wait_for_more(&self, requests: usize) {
         let target = self.sent.load(Relaxed) + requests;
         until("more requests", || self.sent.load(Relaxed), |sent| *sent > target);

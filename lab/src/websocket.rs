@@ -7,7 +7,11 @@ use tungstenite::{Message, WebSocket};
 
 /// Echoes every message, for as long as the process lives.
 pub fn echo_server(ip: IpAddr) -> SocketAddr {
-    let listener = TcpListener::bind((ip, 0)).unwrap();
+    echo_server_at((ip, 0).into())
+}
+
+pub fn echo_server_at(address: SocketAddr) -> SocketAddr {
+    let listener = TcpListener::bind(address).unwrap();
     let address = listener.local_addr().unwrap();
     let converse = |stream| {
         let Ok(mut socket) = tungstenite::accept(stream) else { return };

@@ -4,13 +4,13 @@ use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use loadline_model::{AddressPlan, BgpPlans, Machines, Serving};
+use loadline_model::{AddressFilter, AddressPlan, BgpPlans, Machines, Protocol, Serving};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 
 use crate::bgp::{PeerStates, SessionState};
-use crate::election::{ElectionState, Peers};
+use crate::election::{DeletedPods, ElectionState, Peers};
 use crate::task::Task;
 
 const NICENESS: i32 = -10;
@@ -47,7 +47,12 @@ pub(crate) struct Published {
     pub answering: watch::Sender<BTreeSet<String>>,
     pub bgp: watch::Sender<PeerStates>,
     pub vouched: watch::Sender<BTreeSet<u32>>,
+    pub leaving: watch::Sender<BTreeSet<IpAddr>>,
+    pub passing: watch::Sender<BTreeSet<String>>,
+    pub deleted_pods: watch::Sender<DeletedPods>,
 }
+
+pub(crate) type LeaversHook = Box<dyn Fn(&[(IpAddr, AddressFilter)]) + Send + Sync>;
 
 /// An address that the data path is ready for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,6 +92,10 @@ pub(crate) enum Command {
     Settle(oneshot::Sender<()>),
     TakeOver(Option<AnnouncerState>, Sockets),
     HandOver(oneshot::Sender<(AnnouncerState, Sockets)>),
+    Pause(oneshot::Sender<(AnnouncerState, Sockets)>),
+    FollowLeavers(LeaversHook),
+    StopKeeping(Vec<IpAddr>, &'static [Protocol]),
+    DeletedPods(Vec<IpAddr>),
     Sweep,
     Withdraw,
     Stop(oneshot::Sender<()>),
@@ -176,6 +185,40 @@ impl Announcer {
         self.published.vouched.borrow().clone()
     }
 
+    /// Has `hook` told of the machines that have given addresses up and kept their connections. It runs on the
+    /// announcer's thread, before this machine announces any of those addresses.
+    pub fn follow_leavers(&self, hook: impl Fn(&[(IpAddr, AddressFilter)]) + Send + Sync + 'static) {
+        self.send(Command::FollowLeavers(Box::new(hook)));
+    }
+
+    /// The addresses that this machine is giving up on purpose, or has given up, and whose connections it keeps.
+    pub fn leaving(&self) -> BTreeSet<IpAddr> {
+        self.published.leaving.borrow().clone()
+    }
+
+    /// Whether `machine` would pass this one the packets of the connections that it has kept.
+    pub fn passes_on(&self, machine: &str) -> bool {
+        self.published.passing.borrow().contains(machine)
+    }
+
+    /// Tells the other machines that this one keeps no connection of these protocols on these addresses.
+    pub fn stop_keeping(&self, addresses: Vec<IpAddr>, protocols: &'static [Protocol]) {
+        if !addresses.is_empty() {
+            self.send(Command::StopKeeping(addresses, protocols));
+        }
+    }
+
+    /// Tells every machine that the pods at these addresses are being deleted.
+    pub fn tell_deleted(&self, pods: Vec<IpAddr>) {
+        if !pods.is_empty() {
+            self.send(Command::DeletedPods(pods));
+        }
+    }
+
+    pub fn deleted_pods(&self) -> watch::Receiver<DeletedPods> {
+        self.published.deleted_pods.subscribe()
+    }
+
     /// Waits until every offer has been set up.
     pub async fn settle(&self) {
         let (done, settled) = oneshot::channel();
@@ -187,6 +230,14 @@ impl Announcer {
     pub async fn hand_over(&self) -> Option<(AnnouncerState, Sockets)> {
         let (sender, state) = oneshot::channel();
         self.send(Command::HandOver(sender));
+        state.await.ok()
+    }
+
+    /// Like [`hand_over`](Self::hand_over), but the thread only waits. [`take_over`](Self::take_over) with the same
+    /// state has it go on, and [`stop`](Self::stop) ends it and leaves the routes in place.
+    pub async fn pause(&self) -> Option<(AnnouncerState, Sockets)> {
+        let (sender, state) = oneshot::channel();
+        self.send(Command::Pause(sender));
         state.await.ok()
     }
 

@@ -16,7 +16,7 @@ pub use announcer::{AddressState, Announcer, AnnouncerState, Listening, Offer, O
 pub use bgp::{PeerState, PeerStates};
 #[expect(deprecated, reason = "released names stay exported")]
 pub use compat::Bequest;
-pub use election::Peers;
+pub use election::{DeletedPods, Peers};
 pub use interfaces::Network;
 pub use routes::remove_routes;
 

@@ -15,7 +15,7 @@ pub struct Update {
 impl Cluster {
     #[deprecated = "use `next_batch`"]
     pub async fn next_update(&mut self) -> Update {
-        let Batch { inputs, finished, peers_changed } = self.next_batch().await;
+        let Batch { inputs, finished, peers_changed, .. } = self.next_batch().await;
         Update { changes: inputs.iter().filter_map(Input::change).cloned().collect(), finished, peers_changed }
     }
 }

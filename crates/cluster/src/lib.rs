@@ -12,8 +12,10 @@ mod ingress;
 mod installation;
 mod jobs;
 mod leader;
+mod lingering;
 mod mirror;
 mod multiplexed;
+mod own_pods;
 mod pacing;
 pub mod platform;
 pub mod pods;
@@ -30,11 +32,12 @@ pub mod webhook;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 pub use compat::Update;
 pub use events::log_event;
+pub use lingering::OwnPod;
 use loadline_model::{Change, Input, ObjectRef, PodRef};
 use loadline_objects::{Kind, ObjectId, WatchScope};
 use mirror::{Effect, Mirror};
@@ -73,6 +76,8 @@ enum Message {
     /// An attempt to join the roster is over.
     JoinEnded,
     Leading(bool),
+    /// The deletion of a pod of this machine has begun, which has these addresses.
+    PodDeleted(Vec<IpAddr>),
     GatewaysListed(gateway::Lists),
     /// The account may not read all that Gateway API needs.
     GatewaysRefused(String),
@@ -88,6 +93,8 @@ pub struct Batch {
     pub inputs: Vec<Input>,
     pub finished: Vec<ObjectRef>,
     pub peers_changed: bool,
+    /// The addresses of this machine's pods whose deletion has begun.
+    pub deleted_pods: Vec<IpAddr>,
 }
 
 pub struct Cluster {
@@ -174,6 +181,11 @@ impl Cluster {
     /// Serves KubeLB's objects too. Call this before the first batch.
     pub fn watch_kubelb(&mut self) {
         Kind::ALL.iter().filter(|kind| kind.watch().is_for_kubelb).for_each(|kind| self.watch(*kind));
+    }
+
+    /// Has batches report the deletions of this machine's pods.
+    pub fn watch_own_pods(&mut self) {
+        self.tasks.spawn(own_pods::watch(self.roster.clone(), self.machine.clone(), self.sender.clone()));
     }
 
     fn watch(&mut self, kind: Kind) {
@@ -266,6 +278,9 @@ impl Cluster {
         }
         let mut batch = Batch::default();
         for message in messages {
+            if let Message::PodDeleted(addresses) = &message {
+                batch.deleted_pods.extend(addresses);
+            }
             self.handle(message).into_iter().for_each(|effect| self.take_effect(effect, &mut batch));
         }
         batch.finished = self.pacing.resumed();
@@ -319,6 +334,7 @@ impl Cluster {
                 self.pacing.ended(*attempt, succeeded);
             }
             Message::Marked(name) => _ = self.marking.remove(&name),
+            Message::PodDeleted(_) => {}
             Message::JoinEnded => self.joining_roster = false,
             Message::Leading(leading) if leading == self.leading => {}
             Message::Leading(leading) => {

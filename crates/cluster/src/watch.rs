@@ -15,9 +15,9 @@ use super::seen::{Seen, version_number};
 use super::{Message, RequestError, request};
 
 /// The server ends each watch after five to ten minutes, as it does client-go's.
-const MIN_WATCH: Duration = Duration::from_secs(300);
+pub(super) const MIN_WATCH: Duration = Duration::from_secs(300);
 /// The server sends a bookmark each minute. This notices a silence that the connection's pings don't.
-const MAX_SILENCE: Duration = Duration::from_secs(90);
+pub(super) const MAX_SILENCE: Duration = Duration::from_secs(90);
 /// A watch that lasts this long ends a series of failures.
 pub(super) const HEALTHY_WATCH: Duration = Duration::from_secs(10);
 /// A server refuses an expired version at once, but in the body of its answer.

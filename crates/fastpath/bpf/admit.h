@@ -1,11 +1,11 @@
 // A packet with no flow. Whatever gets none goes on to the stack, where the proxy serves it or refuses it.
 #pragma once
 
-#include "choose.h"
+#include "refusal.h"
 
 #define PAUSE_MS 250
-// Sequence numbers further apart are taken for two connections'. Linux's first numbers move that far in a second.
-#define WIDEST_WINDOW (1u << 24)
+// In an introduction's MSS, this says that the flow is RETRIED.
+#define MSS_RETRIED 0x8000
 
 static __always_inline struct draft *start_draft(const struct tuple *key, __u64 listener, __u32 member)
 {
@@ -102,7 +102,7 @@ static __always_inline bool add_towards(struct __sk_buff *skb, const struct tupl
 }
 
 VERIFIED_ALONE int add_counted(struct __sk_buff *skb, const struct packet *packet, const struct listener *listener,
-                               const struct member_key *chosen)
+                               const struct member_key *chosen, __u32 state)
 {
     if (!packet || !listener || !chosen)
         return false;
@@ -111,7 +111,7 @@ VERIFIED_ALONE int add_counted(struct __sk_buff *skb, const struct packet *packe
     struct draft *draft = start_draft(&packet->tuple, chosen->listener, chosen->member);
     if (!member || !arrival || !draft)
         return false;
-    draft->flow.state = COUNTED;
+    draft->flow.state = state | COUNTED | (arrival->is_inside ? 0 : OUTSIDE);
     if (!add_towards(skb, &packet->tuple, draft, listener, member, arrival))
         return false;
     count_open(chosen->listener, 0, 1);
@@ -121,7 +121,8 @@ VERIFIED_ALONE int add_counted(struct __sk_buff *skb, const struct packet *packe
 
 enum admission { ADMITTED, LEFT, REFUSED };
 
-VERIFIED_ALONE int admit(struct __sk_buff *skb, const struct packet *packet)
+// `declined` is the member that has refused this SYN before, or 0.
+VERIFIED_ALONE int admit(struct __sk_buff *skb, const struct packet *packet, __u32 declined)
 {
     if (!packet)
         return LEFT;
@@ -147,13 +148,14 @@ VERIFIED_ALONE int admit(struct __sk_buff *skb, const struct packet *packet)
         return REFUSED;
     }
 
-    chosen.member = choose(chosen.listener, listener, own, &packet->tuple);
+    chosen.member = declined ? other_member(chosen.listener, declined, packet->tuple.source_port)
+                             : choose(chosen.listener, listener, own, &packet->tuple);
     struct member *member = bpf_map_lookup_elem(&members, &chosen);
     if (!member || member->way == WAY_PROXY)
         return LEFT;
     if (!is_new && (member->way != WAY_PEER || arrival->is_inside))
         return LEFT;
-    if (own->open < listener->most_open && add_counted(skb, packet, listener, &chosen))
+    if (own->open < listener->most_open && add_counted(skb, packet, listener, &chosen, declined ? RETRIED : 0))
         return ADMITTED;
     __sync_fetch_and_add(&own->overflowed, 1);
     return LEFT;
@@ -177,13 +179,21 @@ static __always_inline bool is_out_of_reach(const struct flow *flow, const struc
     return !member || (flow->action == HAND && member->way != WAY_PEER);
 }
 
+// For a SYN. A pod's own machine is the first to learn of its deletion, and then overrules the holder's choice.
+static __always_inline bool needs_other_member(const struct flow *flow)
+{
+    struct member *member = find_member(flow->listener, flow->member);
+    return is_out_of_reach(flow, member) ||
+           (!(flow->state & ESTABLISHED) && (flow->state & DECLINED || !member->is_eligible));
+}
+
 // Whether a packet towards the member must have a member chosen anew.
 static __always_inline bool is_outdated(const struct flow *flow, const struct packet *packet)
 {
     if (flow->role & (REPLY | MASKING) || !has_ports(packet))
         return false;
     if (packet->tuple.protocol == IPPROTO_TCP) {
-        if (is_syn(packet) && (is_closed(flow) || is_out_of_reach(flow, find_member(flow->listener, flow->member))))
+        if (is_syn(packet) && (is_closed(flow) || needs_other_member(flow)))
             return true;
         return packet->sequence - flow->sequence + WIDEST_WINDOW > 2 * WIDEST_WINDOW && is_superseded(flow, packet);
     }
@@ -212,6 +222,7 @@ VERIFIED_ALONE int admit_guest(struct __sk_buff *skb, const struct packet *packe
     if (known)
         forget(&packet->tuple, known);
     draft->flow.role = GUEST;
+    draft->flow.state = mss & MSS_RETRIED ? RETRIED : 0;
     aim_at(&draft->flow, &packet->tuple, listener, member);
-    return add_passing(skb, draft, mss);
+    return add_passing(skb, draft, mss & ~MSS_RETRIED);
 }

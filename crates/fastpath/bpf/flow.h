@@ -8,6 +8,8 @@
 #define MAX_TRIES 32
 // How long a closed connection keeps its source port from another, for its last packets.
 #define PORT_REST_MS 1000
+// Sequence numbers further apart are taken for two connections'. Linux's first numbers move that far in a second.
+#define WIDEST_WINDOW (1u << 24)
 
 static __always_inline __u64 mix(__u64 value)
 {
@@ -98,6 +100,16 @@ static __noinline void follow_tcp(struct flow *flow, __u8 flags)
     }
 }
 
+// A reset needs these numbers exactly, so a retransmission doesn't take them back.
+static __always_inline void follow_numbers(struct flow *flow, const struct packet *packet, __u32 bytes)
+{
+    __u32 next = packet->sequence + bytes + !!(packet->tcp_flags & (TCP_SYN | TCP_FIN));
+    if (packet->tcp_flags & TCP_SYN || flow->sequence - next > WIDEST_WINDOW)
+        flow->sequence = next;
+    if (flow->action == HAND && flow->acknowledged != packet->acknowledged)
+        flow->acknowledged = packet->acknowledged;
+}
+
 // Keeps the flow alive, and counts the packet's payload.
 static __always_inline void note(struct flow *flow, const struct packet *packet, __u32 now)
 {
@@ -106,13 +118,13 @@ static __always_inline void note(struct flow *flow, const struct packet *packet,
     // Most packets then leave the cache line shared.
     if (flow->seen != now)
         flow->seen = now;
-    if (packet->tuple.protocol == IPPROTO_TCP && !(flow->role & REPLY) && flow->sequence != packet->sequence)
-        flow->sequence = packet->sequence;
+    __s32 bytes = packet->length - (packet->payload - packet->network);
+    if (packet->tuple.protocol == IPPROTO_TCP)
+        follow_numbers(flow, packet, bytes);
     if (packet->tcp_flags & (TCP_FIN | TCP_RST) ||
         (packet->tcp_flags && !(flow->role & REPLY || flow->state & ESTABLISHED)))
         follow_tcp(flow, packet->tcp_flags);
 
-    __s32 bytes = packet->length - (packet->payload - packet->network);
     __u64 listener = flow->listener;
     struct traffic *sum = bytes > 0 && flow->role <= REPLY ? bpf_map_lookup_elem(&traffic, &listener) : NULL;
     if (sum && flow->role == REPLY)

@@ -65,19 +65,20 @@ static __always_inline int send(struct __sk_buff *skb, const struct packet *pack
     return bpf_redirect_neigh(flow->interface, NULL, 0, 0);
 }
 
-static __noinline int enter_tunnel(struct __sk_buff *skb, const struct flow *flow, __u16 mss, bool may_fragment)
+static __noinline int enter_tunnel(struct __sk_buff *skb, const struct address *machine, __u32 member, __u16 mss,
+                                   bool may_fragment)
 {
     struct settings *own = get_settings();
     if (!own)
         return DROP;
-    struct introduction introduction = {flow->member, bpf_htons(mss)};
+    struct introduction introduction = {member, bpf_htons(mss)};
     __builtin_memcpy(introduction.cookie, own->cookie, sizeof own->cookie);
     struct bpf_tunnel_key key = {.tunnel_ttl = 64};
     __u64 flags = may_fragment ? 0 : BPF_F_DONT_FRAGMENT;
-    if (is_ipv4(&flow->to.destination)) {
-        key.remote_ipv4 = bpf_ntohl(flow->to.destination.word[3]);
+    if (is_ipv4(machine)) {
+        key.remote_ipv4 = bpf_ntohl(machine->word[3]);
     } else {
-        __builtin_memcpy(key.remote_ipv6, &flow->to.destination, sizeof key.remote_ipv6);
+        __builtin_memcpy(key.remote_ipv6, machine, sizeof key.remote_ipv6);
         flags = BPF_F_TUNINFO_IPV6;
     }
     // Kernels before 5.19 refuse a key with the later fields.
@@ -114,15 +115,18 @@ static __always_inline int hand(struct __sk_buff *skb, const struct packet *pack
     note(flow, packet, now);
     if (trim(skb, packet) || count_hop(skb, packet))
         return DROP;
-    if (is_tunnelled)
-        return enter_tunnel(skb, flow, route->has_macs ? 0 : mtu - (packet->is_ipv6 ? 60 : 40), may_fragment);
+    if (is_tunnelled) {
+        __u32 mss = route->has_macs ? 0 : mtu - (packet->is_ipv6 ? 60 : 40);
+        mss = (mss < MSS_RETRIED ? mss : 0) | (flow->state & RETRIED ? MSS_RETRIED : 0);
+        return enter_tunnel(skb, &flow->to.destination, flow->member, mss, may_fragment);
+    }
     skb->tc_index = SENT_ON;
     return bpf_skb_store_bytes(skb, 0, route->macs, sizeof route->macs, 0) ? DROP : bpf_redirect(route->interface, 0);
 }
 
 VERIFIED_ALONE int forward(struct __sk_buff *skb, const struct packet *packet, struct flow *flow)
 {
-    if (!packet || !flow)
+    if (!packet || !flow || (packet->tcp_flags & TCP_RST && hides_refusal(flow)))
         return DROP;
     if (flow->action == PASS)
         return pass(skb, packet, flow);

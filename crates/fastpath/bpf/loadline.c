@@ -1,7 +1,7 @@
 // The kernel path's programs. ARCHITECTURE.md shows how a packet goes through them, and `build` makes loadline.o.
 #include <linux/if_packet.h>
 
-#include "forward.h"
+#include "leavers.h"
 #include "selftest.h"
 
 // No helper that is only for GPL programs is used.
@@ -16,14 +16,20 @@ int loadline_in(struct __sk_buff *skb)
     if (skb->pkt_type != PACKET_HOST || skb->vlan_present || !parse(skb, &packet))
         return NEXT;
     struct flow *flow = bpf_map_lookup_elem(&flows, &packet.tuple);
+    __u32 declined = 0;
     if (flow) {
         if (!is_outdated(flow, &packet))
             return forward(skb, &packet, flow);
+        declined = flow->state & DECLINED && is_syn(&packet) ? flow->member : 0;
         forget(&packet.tuple, flow);
-    }
-    if (may_be_test(&packet) && take_test(skb, &packet, false))
+    } else if (may_be_test(&packet) && take_test(skb, &packet, false)) {
         return DROP;
-    enum admission admission = admit(skb, &packet);
+    } else if (get_leavers() && is_for_leavers(skb, &packet)) {
+        int verdict = ask_leaver(skb, &packet, 0);
+        if (verdict != NEXT)
+            return verdict;
+    }
+    enum admission admission = admit(skb, &packet, declined);
     if (admission != ADMITTED)
         return admission == REFUSED ? DROP : NEXT;
     // One stray packet must not make a connection that lasts.
@@ -47,6 +53,8 @@ static __always_inline int leave(struct __sk_buff *skb, __u16 network)
         note_rejection(&packet, flow);
     if (!flow)
         return NEXT;
+    if (packet.tcp_flags & TCP_RST && hides_refusal(flow))
+        return DROP;
     note(flow, &packet, now_ms());
     if (packet.tcp_flags & TCP_SYN && flow->limit)
         clamp_mss(skb, &packet, flow->limit);
@@ -86,8 +94,15 @@ int loadline_guest(struct __sk_buff *skb)
         return DROP;
     if (!find_listener(&packet.tuple))
         return DROP;
-    if (has_ports(&packet) && (packet.tuple.protocol == IPPROTO_UDP || is_syn(&packet)))
-        admit_guest(skb, &packet, introduction.member, bpf_ntohs(introduction.mss));
+    __u16 mss = bpf_ntohs(introduction.mss);
+    if (!introduction.member && mss & (IS_IT_YOURS | NOT_MINE)) {
+        int verdict =
+            mss & IS_IT_YOURS ? answer_holder(skb, &packet, mss & PLACE) : ask_further(skb, &packet, mss & PLACE);
+        if (verdict != NEXT)
+            return verdict;
+    } else if (has_ports(&packet) && (packet.tuple.protocol == IPPROTO_UDP || is_syn(&packet))) {
+        admit_guest(skb, &packet, introduction.member, mss);
+    }
     if (bpf_skb_store_bytes(skb, 0, own->uplink_mac, ETH_ALEN, 0) ||
         bpf_skb_store_bytes(skb, ETH_ALEN, own->uplink_mac, ETH_ALEN, 0))
         return DROP;

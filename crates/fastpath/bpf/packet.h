@@ -47,7 +47,7 @@ struct packet {
     // From the network header on.
     __u32 length;
     __u32 fragment_id;
-    __u32 sequence;
+    __u32 sequence, acknowledged;
     // Offsets. Of an error, the first two are the quoted packet's.
     __u16 network, transport, payload, outer, icmp;
     __u16 header_checksum;
@@ -223,6 +223,7 @@ VERIFIED_ALONE int parse(struct __sk_buff *skb, struct packet *packet)
         packet->tuple.source_port = tcp.ports.source;
         packet->tuple.destination_port = tcp.ports.destination;
         packet->sequence = bpf_ntohl(tcp.sequence);
+        packet->acknowledged = bpf_ntohl(tcp.acknowledged);
         packet->tcp_flags = tcp.flags;
         packet->payload = packet->transport + (tcp.words >> 4) * 4;
         return true;

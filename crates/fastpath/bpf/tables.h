@@ -49,7 +49,20 @@ enum role {
     MASKING = 4,
 };
 
-enum state { ESTABLISHED = 1, CLIENT_FIN = 2, MEMBER_FIN = 4, RESET = 8, COUNTED = 16, ON_LINK = 32 };
+enum state {
+    ESTABLISHED = 1,
+    CLIENT_FIN = 2,
+    MEMBER_FIN = 4,
+    RESET = 8,
+    COUNTED = 16,
+    ON_LINK = 32,
+    // The member has refused the SYN, and the client was not told. Its next SYN gets another member.
+    DECLINED = 64,
+    // This is that other member, whose refusal does reach the client.
+    RETRIED = 128,
+    // The client is not a pod of this machine, so its packets go wherever the address does.
+    OUTSIDE = 256,
+};
 
 // One direction of a connection. The other direction's key is `to`, reversed; HAND has no other.
 struct flow {
@@ -61,12 +74,16 @@ struct flow {
     union {
         // For UDP.
         __u32 introduced;
-        // For TCP, the client's latest.
+        // For TCP, the number of the sender's next byte.
         __u32 sequence;
     };
     __u32 state;
-    // For SEND, where there is no route in `routes`.
-    __u32 interface;
+    union {
+        // For SEND, where there is no route in `routes`.
+        __u32 interface;
+        // For HAND, the client's latest acknowledgement.
+        __u32 acknowledged;
+    };
     // For SEND that interface's MTU. For PASS the MSS to clamp to, or 0.
     __u16 limit;
     __u8 action;
@@ -228,6 +245,18 @@ struct test {
     __u32 flags;
 };
 
+#define MAX_LEAVERS 16
+
+// A machine that has given addresses up, and still has connections on them. `kept` is an AddressFilter of the model.
+struct leaver {
+    struct address machine;
+    __u8 kept[32];
+};
+
+struct leavers {
+    struct leaver list[MAX_LEAVERS];
+};
+
 struct settings {
     __u32 tunnel, uplink;
     // Source ports for NAT: two spans, around the kernel's ephemeral ports.
@@ -263,6 +292,12 @@ MAP(sockets, BPF_MAP_TYPE_SOCKHASH, __u64, __u64, 4096, 0);
 MAP(tests, BPF_MAP_TYPE_HASH, __u64, struct test, 1 << 15, BPF_F_NO_PREALLOC);
 // By listener, when this machine's firewall last turned a client away.
 MAP(rejections, BPF_MAP_TYPE_LRU_HASH, __u64, __u32, 1024, 0);
+// One entry, or none while no machine is a leaver. An update replaces it at once, which an array's would not.
+MAP(leavers, BPF_MAP_TYPE_HASH, __u32, struct leavers, 1, BPF_F_NO_PREALLOC);
+// The tuples that no leaver knows, with the time of their last packet.
+MAP(strangers, BPF_MAP_TYPE_LRU_HASH, struct tuple, __u32, 8192, 0);
+// The proxy's UDP flows on the addresses that this machine is giving up.
+MAP(proxied_flows, BPF_MAP_TYPE_HASH, struct tuple, __u8, 1 << 16, BPF_F_NO_PREALLOC);
 // Where a new flow is put together: the stack of 512 bytes has no room for it.
 MAP(drafts, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct draft, 1, 0);
 MAP(settings, BPF_MAP_TYPE_ARRAY, __u32, struct settings, 1, 0);

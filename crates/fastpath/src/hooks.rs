@@ -87,6 +87,11 @@ impl Hooks {
         pins.replace(&pins.link(GUARD_LINK), |path| link.pin(path).map(drop).map_err(failed("pin its guard")))
     }
 
+    /// Has the next [`follow`](Self::follow) attach the programs to every hook again.
+    pub fn forget_forwarders(&mut self) {
+        self.current.clear();
+    }
+
     /// Attaches the programs to every interface that needs them. It tries all, and returns the first failure.
     pub fn follow(&mut self, ebpf: &mut Ebpf, pins: &Pins, network: &Network) -> io::Result<()> {
         let (wanted, netlink) = (wanted_hooks(network), &network.netlink);

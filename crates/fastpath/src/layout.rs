@@ -1,6 +1,6 @@
 //! The keys and values of the maps, which `bpf/tables.h` defines and explains. Opening a map checks their sizes.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use zerocopy::network_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -16,6 +16,9 @@ macro_rules! shared {
 
 pub const SLOTS_A_CHUNK: usize = 128;
 
+pub const MAX_LEAVERS: usize = 16;
+
+pub const ACTION_SEND: u8 = 1;
 pub const ACTION_HAND: u8 = 2;
 pub const ROLE_REPLY: u8 = 1;
 
@@ -23,6 +26,7 @@ pub const ESTABLISHED: u32 = 1;
 pub const CLIENT_FIN: u32 = 2;
 pub const MEMBER_FIN: u32 = 4;
 pub const RESET: u32 = 8;
+pub const OUTSIDE: u32 = 256;
 
 pub const FLOW_HASH: u8 = 0;
 pub const SOURCE_HASH: u8 = 1;
@@ -53,9 +57,9 @@ shared! {
         pub listener: u64,
         pub member: u32,
         pub seen: u32,
-        pub introduced: u32,
+        pub sequence: u32,
         pub state: u32,
-        pub interface: u32,
+        pub acknowledged: u32,
         pub limit: u16,
         pub action: u8,
         pub role: u8,
@@ -173,6 +177,11 @@ shared! {
         pub flags: u32,
     }
 
+    pub struct Leaver {
+        pub machine: Address,
+        pub kept: [u8; 32],
+    }
+
     pub struct Settings {
         pub tunnel: u32,
         pub uplink: u32,
@@ -195,6 +204,26 @@ impl From<IpAddr> for Address {
 impl From<Address> for IpAddr {
     fn from(address: Address) -> Self {
         Ipv6Addr::from(address.0).to_canonical()
+    }
+}
+
+impl Tuple {
+    /// The key of a client's packets as they arrive.
+    pub fn inbound(client: SocketAddr, local: SocketAddr, protocol: u8) -> Self {
+        let (source, destination) = (client.ip().into(), local.ip().into());
+        let (source_port, destination_port) = (client.port().into(), local.port().into());
+        Self { source, destination, source_port, destination_port, protocol, hook: 0, padding: 0 }
+    }
+
+    pub fn reversed(self) -> Self {
+        let Self { source, destination, source_port, destination_port, .. } = self;
+        Self {
+            source: destination,
+            destination: source,
+            source_port: destination_port,
+            destination_port: source_port,
+            ..self
+        }
     }
 }
 

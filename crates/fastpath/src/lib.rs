@@ -17,6 +17,7 @@ mod network;
 mod notices;
 mod path_test;
 mod pins;
+mod sender;
 mod slots;
 mod sweeper;
 mod table;
@@ -24,7 +25,7 @@ mod trial;
 
 pub use counts::{Counts, MemberCounts, Way};
 pub use host::{nftables_chains, uplinks};
-pub use kernel::{Direct, Kernel, Options};
+pub use kernel::{Direct, Kernel, Leavers, Options};
 pub use netlink::own_addresses;
 pub use path_test::PathFault;
 pub use pins::{is_bpf_fs, remove_programs};

@@ -11,8 +11,11 @@ use loadline_members::{Candidate, Health};
 use loadline_model::{
     Allow, ClientAddress, DataPath, ListenerKey, ListenerPlan, Protocol, Scheduler, hash_socket, mix,
 };
+use zerocopy::transmute;
 
-use crate::layout::{self, Address, Chunk, ChunkKey, Member, MemberKey, Port, PortKey, SLOTS_A_CHUNK, SourceKey};
+use crate::layout::{
+    self, Address, Chunk, ChunkKey, Member, MemberKey, Port, PortKey, SLOTS_A_CHUNK, SourceKey, Tuple,
+};
 use crate::loader::Tables;
 use crate::slots::{self, Choice};
 
@@ -175,12 +178,34 @@ impl Written {
         Ok(tables.members.remove_others(&mut self.members, &members))
     }
 
+    /// The member that every machine chooses for this client, as `choose` in `bpf/choose.h` does, if that is by a hash.
+    pub fn hashed_member(&self, id: u64, config: &layout::Listener, key: &Tuple) -> Option<&Member> {
+        let hash = match config.scheduler {
+            _ if config.affinity > 0 => hash_address(key.source, 0),
+            layout::SOURCE_HASH => hash_address(key.source, 0),
+            layout::FLOW_HASH => {
+                let ports: u32 = transmute!([key.source_port, key.destination_port]);
+                hash_address(key.source, hash_address(key.destination, ports.into()))
+            }
+            _ => return None,
+        };
+        let slots = self.chunks.keys().next()?.slots;
+        let slot = hash.checked_rem(slots.into())? as usize;
+        let chunk = self.chunks.get(&ChunkKey { listener: id, slots, index: (slot / SLOTS_A_CHUNK) as u32 })?;
+        self.members.get(&MemberKey::new(id, chunk.0[slot % SLOTS_A_CHUNK]))
+    }
+
     pub fn stop_forwarding(&mut self, tables: &Tables, id: u64) -> Vec<(MemberKey, Member)> {
         tables.listeners.remove(&id);
         tables.chunks.remove_others(&mut self.chunks, &HashMap::new());
         tables.sources.remove_others(&mut self.sources, &HashMap::new());
         tables.members.remove_others(&mut self.members, &HashMap::new())
     }
+}
+
+fn hash_address(address: Address, seed: u64) -> u64 {
+    let words: [[u32; 2]; 2] = transmute!(address);
+    words.iter().fold(seed, |seed, [high, low]| mix(seed ^ (u64::from(*high) << 32 | u64::from(*low))))
 }
 
 fn lay_out(config: &layout::Listener, members: &[(&Candidate, Reach)]) -> Vec<u32> {

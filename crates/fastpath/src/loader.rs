@@ -1,6 +1,7 @@
 //! Loads the programs, with the maps that the last process left.
 
 use std::io;
+use std::sync::Arc;
 
 use aya::maps::{Map, MapData};
 use aya::programs::{SchedClassifier, SkLookup};
@@ -8,8 +9,8 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 
 use crate::failure::failed;
 use crate::layout::{
-    Address, Chunk, ChunkKey, Client, ClientKey, Counters, Flow, Interface, Listener, Member, MemberKey, Port, PortKey,
-    Route, Settings, SourceKey, Traffic, Tuple,
+    Address, Chunk, ChunkKey, Client, ClientKey, Counters, Flow, Interface, Leaver, Listener, MAX_LEAVERS, Member,
+    MemberKey, Port, PortKey, Route, Settings, SourceKey, Traffic, Tuple,
 };
 use crate::pins::Pins;
 use crate::table::{Plain, RawTable, Shape, Table};
@@ -35,6 +36,8 @@ pub struct Tables {
     pub sockets: Table<u64, u64>,
     pub settings: Table<u32, Settings>,
     pub rejections: Table<u64, u32>,
+    pub leavers: Arc<Table<u32, [Leaver; MAX_LEAVERS]>>,
+    pub proxied_flows: Table<Tuple, u8>,
 }
 
 /// A pinned map whose shape differs from this release's, with its name.
@@ -121,6 +124,8 @@ impl Tables {
             sockets: table(ebpf, "sockets")?,
             settings: table(ebpf, "settings")?,
             rejections: table(ebpf, "rejections")?,
+            leavers: Arc::new(table(ebpf, "leavers")?),
+            proxied_flows: table(ebpf, "proxied_flows")?,
         })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
@@ -46,6 +46,8 @@ pub struct Shared {
     lifetimes: Mutex<HashMap<u64, Lifetime>>,
     /// The number of flows that the last sweep found.
     pub flows: AtomicU64,
+    /// Another process is taking over, whose plan may have listeners that this one lacks.
+    pub is_paused: AtomicBool,
 }
 
 impl Shared {
@@ -129,13 +131,22 @@ fn sweep(
         };
         let due: Vec<Expiry> = batch.filter_map(expiry).collect();
         drop(lifetimes);
-        for list in due.chunks(EXPIRIES_A_RUN).map(|list| [&ETHERNET_HEADER, list.as_bytes()].concat()) {
-            if let Err(error) = expire.test_run(TestRunOptions { data_in: Some(&list), ..TestRunOptions::new() }) {
-                outcome = Err(crate::failure::explain(error));
-            }
+        if !shared.is_paused.load(Relaxed)
+            && let Err(error) = end(expire, &due)
+        {
+            outcome = Err(error);
         }
     })?;
     outcome.map(|()| count)
+}
+
+/// Has the program `expire` remove these flows.
+pub fn end(expire: &SchedClassifier, flows: &[Expiry]) -> io::Result<()> {
+    for list in flows.chunks(EXPIRIES_A_RUN).map(|list| [&ETHERNET_HEADER, list.as_bytes()].concat()) {
+        let run = expire.test_run(TestRunOptions { data_in: Some(&list), ..TestRunOptions::new() });
+        run.map_err(crate::failure::explain)?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

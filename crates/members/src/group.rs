@@ -32,6 +32,12 @@ pub struct Slot {
     pub(crate) hash: u64,
 }
 
+impl Slot {
+    fn tier(&self) -> MemberTier {
+        if self.member.is_deleted() { MemberTier::Terminating } else { self.standing }
+    }
+}
+
 /// A member's current state, for a data path that must be told in advance which members it may choose.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Candidate {
@@ -143,7 +149,7 @@ impl Group {
     pub fn candidates(&self) -> Vec<Candidate> {
         let healths: Vec<Health> = self.slots.iter().map(|slot| slot.member.health()).collect();
         let rank = |(slot, health): (&Slot, &Health)| {
-            (slot.weight > 0 && *health != Health::Down).then_some((*health == Health::Unprobed, slot.standing))
+            (slot.weight > 0 && *health != Health::Down).then_some((*health == Health::Unprobed, slot.tier()))
         };
         let best = self.slots.iter().zip(&healths).filter_map(rank).min();
         let candidate = |(slot, health): (&Slot, &Health)| Candidate {
@@ -182,7 +188,7 @@ impl Group {
                 || Rank {
                     shunned: slot.member.is_shunned(now),
                     unprobed: health == Health::Unprobed,
-                    standing: slot.standing,
+                    standing: slot.tier(),
                 },
             )
         };
@@ -200,9 +206,9 @@ impl Group {
 
     /// The member that has this [`Member::mark`], if a new request may go to it.
     pub fn pick_marked(&self, mark: u64, flow: Flow, tried: &[SocketAddr]) -> Option<InUse> {
-        let Slot { member, weight, standing, admits, .. } = self.slots.iter().find(|slot| slot.hash == mark)?;
+        let slot @ Slot { member, weight, admits, .. } = self.slots.iter().find(|slot| slot.hash == mark)?;
         let is_admitted = admits.as_ref().is_none_or(|allow| allow.admits(flow.client.ip()));
-        let is_usable = *weight > 0 && *standing != MemberTier::Terminating && member.health() != Health::Down;
+        let is_usable = *weight > 0 && slot.tier() != MemberTier::Terminating && member.health() != Health::Down;
         (is_admitted && is_usable && !tried.contains(&member.address)).then(|| InUse::new(member))
     }
 

@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -22,6 +22,7 @@ pub struct Member {
     /// When the member's connections must end. This is [`Moment::NEVER`] while the member is in the group.
     pub(crate) cut_off: SharedMoment,
     failed_at: SharedMoment,
+    is_deleted: AtomicBool,
     open: AtomicU64,
     opened: AtomicU64,
     failures: AtomicU64,
@@ -34,6 +35,7 @@ impl Member {
             monitor: ArcSwapOption::empty(),
             cut_off: SharedMoment::new(Moment::NEVER),
             failed_at: SharedMoment::new(Moment::NEVER),
+            is_deleted: AtomicBool::new(false),
             open: AtomicU64::new(0),
             opened: AtomicU64::new(0),
             failures: AtomicU64::new(0),
@@ -60,6 +62,15 @@ impl Member {
     /// Whether the member was removed and its drain timeout has passed.
     pub fn is_cut_off(&self, now: Moment) -> bool {
         self.cut_off.get() <= now
+    }
+
+    /// Says whether the member's pod is being deleted, which the plan may not show yet. Returns whether that is news.
+    pub fn set_deleted(&self, is_deleted: bool) -> bool {
+        self.is_deleted() != is_deleted && self.is_deleted.swap(is_deleted, Relaxed) != is_deleted
+    }
+
+    pub(crate) fn is_deleted(&self) -> bool {
+        self.is_deleted.load(Relaxed)
     }
 
     /// Records that real traffic could not reach the member. If passive checks are on, only they act on the failure.

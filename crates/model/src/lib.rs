@@ -4,6 +4,7 @@
 //! [`BalancerSpec`] for each balancer and machine.
 #![forbid(unsafe_code)]
 
+mod address_filter;
 mod allow;
 mod bgp;
 mod certificate;
@@ -45,6 +46,7 @@ mod spec;
 mod template;
 mod tls;
 
+pub use address_filter::AddressFilter;
 pub use allow::*;
 pub use bgp::*;
 pub use certificate::*;

@@ -11,12 +11,12 @@ use socket2::{Domain, SockRef, Socket, Type};
 const BACKLOG: i32 = 65_535;
 const UDP_RECEIVE_BUFFER: usize = 4 << 20;
 
-/// Binds one socket for each worker. An error says what to do about it.
-pub(crate) fn bind(key: ListenerKey, workers: usize) -> io::Result<Vec<OwnedFd>> {
+/// Binds `count` sockets. An error says what to do about it.
+pub(crate) fn bind(key: ListenerKey, count: usize) -> io::Result<Vec<OwnedFd>> {
     let all = || {
         // SO_REUSEPORT would quietly share the port with another process of this user, so look first without it.
         socket(key, false)?;
-        (0..workers).map(|_| socket(key, true)).collect::<io::Result<_>>()
+        (0..count).map(|_| socket(key, true)).collect::<io::Result<_>>()
     };
     all().map_err(|error| {
         let advice = match error.kind() {
@@ -29,10 +29,10 @@ pub(crate) fn bind(key: ListenerKey, workers: usize) -> io::Result<Vec<OwnedFd>>
     })
 }
 
-/// Adds to the sockets inherited from another process, until each worker has one.
-pub(crate) fn extend(mut sockets: Vec<OwnedFd>, key: ListenerKey, workers: usize) -> io::Result<Vec<OwnedFd>> {
+/// Adds to the sockets inherited from another process, until there are `count`.
+pub(crate) fn extend(mut sockets: Vec<OwnedFd>, key: ListenerKey, count: usize) -> io::Result<Vec<OwnedFd>> {
     let address = address_of(&sockets).ok_or(ErrorKind::InvalidData)?;
-    while sockets.len() < workers {
+    while sockets.len() < count {
         sockets.push(socket(ListenerKey { address, ..key }, true)?);
     }
     Ok(sockets)
@@ -43,12 +43,12 @@ pub(crate) fn address_of(sockets: &[OwnedFd]) -> Option<SocketAddr> {
 }
 
 /// Like [`bind`], on a port that the kernel picks.
-pub(crate) fn bind_anywhere(mut key: ListenerKey, workers: usize) -> io::Result<Vec<OwnedFd>> {
+pub(crate) fn bind_anywhere(mut key: ListenerKey, count: usize) -> io::Result<Vec<OwnedFd>> {
     key.address.set_port(0);
     let trial = Socket::from(socket(key, false)?);
     key.address = trial.local_addr()?.as_socket().ok_or(ErrorKind::InvalidData)?;
     drop(trial);
-    bind(key, workers)
+    bind(key, count)
 }
 
 fn socket(key: ListenerKey, shared: bool) -> io::Result<OwnedFd> {

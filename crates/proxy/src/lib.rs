@@ -1,7 +1,8 @@
 //! The user-space data path.
 //!
 //! Each worker is a thread with its own runtime and its own socket for every listener, among which the kernel
-//! spreads clients (`SO_REUSEPORT`). Workers share a [`Listener`]'s configuration and counters, and no lock.
+//! spreads clients (`SO_REUSEPORT`). Where files are short a listener has one socket, whose worker spreads them. Workers
+//! share a [`Listener`]'s configuration and counters, and no lock.
 
 mod access_log;
 mod bind;
@@ -12,6 +13,7 @@ mod http;
 #[cfg(feature = "legacy-tls")]
 mod legacy;
 mod listener;
+mod listening;
 mod proxy;
 mod quota;
 mod relay;
@@ -27,6 +29,7 @@ pub use access_log::dropped_log_lines;
 pub use compat::Route;
 pub use http::FrontEndKind;
 pub use listener::{Config, Counters, LATENCY_BOUNDS, Listener};
+pub use listening::SharedSockets;
 pub use proxy::{Http1Parser, Proxy, Sockets, raise_file_limit};
 pub use relay::{FrozenRelay, RelayState};
 pub use router::Router;
@@ -34,3 +37,4 @@ pub use router::Router;
 pub use tcp::hello::fuzz as fuzz_hello;
 #[cfg(fuzzing)]
 pub use tcp::proxied::header::fuzz as fuzz_proxy_header;
+pub use udp::FlowState;

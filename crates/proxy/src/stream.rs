@@ -18,7 +18,12 @@ pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
 
-pub(crate) trait ClientStream: Stream {
+pub(crate) trait ClientStream: Stream + Sized {
+    /// Gives up the socket, if there is no TLS between it and the stream.
+    fn into_bare(self) -> Result<TcpStream, Self> {
+        Err(self)
+    }
+
     /// The socket, if there is no TLS between it and the stream.
     fn bare(&self) -> Option<&TcpStream> {
         None
@@ -26,6 +31,10 @@ pub(crate) trait ClientStream: Stream {
 }
 
 impl ClientStream for Metered {
+    fn into_bare(self) -> Result<TcpStream, Self> {
+        Ok(self.socket)
+    }
+
     fn bare(&self) -> Option<&TcpStream> {
         Some(&self.socket)
     }

@@ -1,10 +1,10 @@
 //! A worker is a thread with its own runtime, which serves its share of every listener.
 
-use std::cell::{LazyCell, RefCell};
+use std::cell::{Cell, LazyCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
@@ -14,7 +14,7 @@ use loadline_members::Moment;
 use loadline_model::{ListenerKey, Protocol};
 use tokio::io::Interest;
 use tokio::runtime::{Builder, LocalOptions, RuntimeMetrics};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, WeakUnboundedSender};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{MissedTickBehavior, interval};
 
@@ -24,19 +24,36 @@ use crate::listener::Listener;
 use crate::proxy::Http1Parser;
 use crate::relay::{self, FrozenRelay};
 use crate::session::{CloseReason, Session, Sessions};
-use crate::socket::{Socket, register};
+use crate::socket::{ListenerSocket, register};
+use crate::udp::FlowState;
 use crate::{tcp, udp};
 
 /// How late an idle or drain timeout may fire. One sweep replaces a timer for each connection.
 const SWEEP: Duration = Duration::from_millis(500);
 
 pub(crate) enum Command {
-    Open(Arc<Listener>, OwnedFd, Option<Arc<udp::RawSender>>),
+    Open(Opening),
     Close(Vec<ListenerKey>, Done),
-    Copy(mpsc::Sender<(ListenerKey, io::Result<OwnedFd>)>),
+    /// Serves a client that another worker has accepted.
+    Admit(Arc<Listener>, OwnedFd, SocketAddr),
     Disconnect(BTreeSet<IpAddr>, Done),
+    SendAway(BTreeSet<IpAddr>),
+    TestClients(BTreeSet<IpAddr>),
+    ListFlows(mpsc::Sender<Vec<(FlowState, Arc<OwnedFd>)>>),
+    PauseReplies(bool, Done),
     Freeze(mpsc::Sender<Vec<FrozenRelay>>),
     Resume(Arc<Listener>, Box<FrozenRelay>),
+}
+
+/// One socket of a listener.
+pub(crate) struct Opening {
+    pub listener: Arc<Listener>,
+    pub socket: Arc<OwnedFd>,
+    pub sender: Option<Arc<udp::RawSender>>,
+    /// Not every worker has a socket of the listener, so this one spreads its TCP clients.
+    pub spreads: bool,
+    /// The last process's UDP flows on this socket.
+    pub flows: Vec<(FlowState, OwnedFd)>,
 }
 
 /// The worker drops this when the command has been carried out.
@@ -53,6 +70,19 @@ pub(crate) struct Worker {
     pub mirrors: Rc<MirrorBudget>,
     /// Relays that have stopped for a handover, and wait to be collected.
     pub frozen: RefCell<Vec<FrozenRelay>>,
+    /// Every worker's queue. The references are weak, so that the workers end with the proxy's handle.
+    workers: Vec<WeakUnboundedSender<Command>>,
+    turn: Cell<usize>,
+}
+
+impl Worker {
+    /// Gives a client to each worker in turn.
+    pub fn spread(&self, listener: &Arc<Listener>, stream: OwnedFd, client: SocketAddr) {
+        self.turn.update(|turn| (turn + 1) % self.workers.len());
+        if let Some(worker) = self.workers[self.turn.get()].upgrade() {
+            let _ = worker.send(Command::Admit(Arc::clone(listener), stream, client));
+        }
+    }
 }
 
 /// `capacity` is how many connections and flows the worker may have.
@@ -60,8 +90,9 @@ pub(crate) fn spawn(
     index: usize,
     capacity: usize,
     http1_parser: Http1Parser,
-) -> io::Result<(UnboundedSender<Command>, RuntimeMetrics)> {
-    let (commands, inbox) = unbounded_channel();
+    inbox: UnboundedReceiver<Command>,
+    workers: Vec<WeakUnboundedSender<Command>>,
+) -> io::Result<RuntimeMetrics> {
     let (started, has_started) = mpsc::channel();
     std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
         let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
@@ -69,19 +100,18 @@ pub(crate) fn spawn(
             Ok((replies, runtime)) => {
                 let _ = started.send(Ok(runtime.metrics()));
                 let (sessions, udp) = (Sessions::new(capacity), LazyCell::new(RefCell::default as fn() -> _));
-                let (tcp, mirrors, frozen) = Default::default();
-                let worker = Worker { sessions, tcp, udp, replies, http1_parser, mirrors, frozen };
+                let (tcp, mirrors, frozen, turn) = Default::default();
+                let worker = Worker { sessions, tcp, udp, replies, http1_parser, mirrors, frozen, workers, turn };
                 runtime.block_on(run(Rc::new(worker), inbox));
             }
             Err(error) => drop(started.send(Err(error))),
         }
     })?;
-    Ok((commands, has_started.recv().map_err(io::Error::other)??))
+    has_started.recv().map_err(io::Error::other)?
 }
 
 struct Listening {
     listener: Arc<Listener>,
-    socket: Rc<Socket>,
     task: JoinHandle<()>,
     _file: OpenFile,
 }
@@ -101,21 +131,12 @@ async fn run(worker: Rc<Worker>, mut inbox: UnboundedReceiver<Command>) {
             }
         };
         match command {
-            Some(Command::Open(listener, socket, sender)) => match register(socket, Interest::READABLE).map(Rc::new) {
-                Ok(socket) => {
-                    let task =
-                        spawn_local(serve(Rc::clone(&worker), Arc::clone(&listener), Rc::clone(&socket), sender));
-                    let _file = worker.sessions.budget.files().for_listener();
-                    listeners.entry(listener.key).or_default().push(Listening { listener, socket, task, _file });
-                }
-                Err(error) => tracing::error!(listener = %listener.key, "a worker cannot listen: {error}"),
-            },
-            Some(Command::Copy(copies)) => {
-                listeners
-                    .values()
-                    .flatten()
-                    .for_each(|open| drop(copies.send((open.listener.key, open.socket.get_ref().try_clone()))));
+            Some(Command::Open(opening)) => {
+                let (listener, _file) = (Arc::clone(&opening.listener), worker.sessions.budget.files().for_listener());
+                let task = spawn_local(serve(Rc::clone(&worker), opening));
+                listeners.entry(listener.key).or_default().push(Listening { listener, task, _file });
             }
+            Some(Command::Admit(listener, stream, client)) => tcp::admit(&worker, &listener, stream, client),
             Some(Command::Close(keys, _done)) => {
                 for Listening { listener, task, .. } in keys.iter().filter_map(|key| listeners.remove(key)).flatten() {
                     listener.closed_at.set(listener.closed_at.get().min(Moment::now()));
@@ -124,11 +145,14 @@ async fn run(worker: Rc<Worker>, mut inbox: UnboundedReceiver<Command>) {
                 }
             }
             Some(Command::Disconnect(addresses, _done)) => {
-                let is_on_them = |session: &Session| addresses.contains(&session.listener.key.address.ip());
-                while worker.sessions.end_where(CloseReason::AddressRemoved, is_on_them) > 0 {
+                while worker.sessions.end_where(CloseReason::AddressRemoved, is_on(&addresses)) > 0 {
                     tokio::task::yield_now().await;
                 }
             }
+            Some(Command::SendAway(addresses)) => worker.sessions.send_away(is_on(&addresses)),
+            Some(Command::TestClients(addresses)) => worker.sessions.test_clients(is_on(&addresses)),
+            Some(Command::ListFlows(flows)) => drop(flows.send(worker.replies.flows())),
+            Some(Command::PauseReplies(is_paused, _done)) => worker.replies.pause(is_paused),
             Some(Command::Freeze(relays)) => drop(relays.send(relay::freeze_all(&worker).await)),
             Some(Command::Resume(listener, frozen)) => relay::resume(&worker, &listener, *frozen),
             None => return,
@@ -136,11 +160,19 @@ async fn run(worker: Rc<Worker>, mut inbox: UnboundedReceiver<Command>) {
     }
 }
 
-async fn serve(worker: Rc<Worker>, listener: Arc<Listener>, socket: Rc<Socket>, sender: Option<Arc<udp::RawSender>>) {
+fn is_on(addresses: &BTreeSet<IpAddr>) -> impl Fn(&Session) -> bool {
+    |session| addresses.contains(&session.listener.key.address.ip())
+}
+
+async fn serve(worker: Rc<Worker>, Opening { listener, socket, sender, spreads, flows }: Opening) {
     let key = listener.key;
-    let Err(error) = match key.protocol {
-        Protocol::Tcp => tcp::serve(worker, listener, socket).await,
-        Protocol::Udp | Protocol::Sctp => udp::serve(worker, listener, socket, sender).await,
-    };
+    let Err(error) = async {
+        let socket: ListenerSocket = register(socket, Interest::READABLE)?;
+        match key.protocol {
+            Protocol::Tcp => tcp::serve(worker, listener, socket, spreads).await,
+            Protocol::Udp | Protocol::Sctp => udp::serve(worker, listener, socket, sender, flows).await,
+        }
+    }
+    .await;
     tracing::error!(listener = %key, "a worker stopped listening: {error}");
 }

@@ -49,9 +49,9 @@ pub fn stop_api_server(host: &str) -> Undo {
     Undo::after(host, "kill -STOP $(busybox pidof kube-apiserver)", "kill -CONT $(busybox pidof kube-apiserver)")
 }
 
-/// A node has its own PID namespace, where the only Loadline is that of its pod.
+/// A node has its own PID namespace, where the newest Loadline is that of its pod.
 pub fn signal_loadline(node: &str, signal: &str) -> Undo {
-    let pid = on(node, "pgrep -f '^loadline run'");
+    let pid = on(node, "pgrep -n -f '^loadline run'");
     let undo = if signal == "STOP" { format!("kill -CONT {pid}") } else { "true".into() };
     Undo::after(node, &format!("kill -{signal} {pid}"), &undo)
 }

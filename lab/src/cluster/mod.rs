@@ -85,7 +85,10 @@ pub fn helm_install(values: &str) {
 
 fn pods_have_settled() -> bool {
     let pods =
-        get(&format!("-n {NAMESPACE} pods -l app.kubernetes.io/name=loadline"))["items"].as_array().cloned().unwrap();
+        get(&format!("-n {NAMESPACE} pods -l 'app.kubernetes.io/name=loadline,!loadline.io/lingering'"))["items"]
+            .as_array()
+            .cloned()
+            .unwrap();
     let is_started = |pod: &Value| {
         pod["status"]["containerStatuses"][0]["started"] == true && pod["metadata"]["deletionTimestamp"].is_null()
     };

@@ -1,12 +1,12 @@
-//! Faults, upgrades and rollouts under load. `lab/bench faults` runs them at full length, and prints their figures.
+//! Faults under load. `lab/bench faults` runs them at full length, and prints their figures.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use loadline_lab::client::{UdpClient, ask, connect, who};
+use loadline_lab::client::{ask, connect, who};
 use loadline_lab::cluster::{
-    NAMESPACE, NODES, PORT, Tenant, Undo, admin, await_machines, cut_from_api_server, firewall, helm_install, holder,
-    kubectl, pull_cable, responders, restart_loadline, signal_loadline, status, stop_api_server, try_apply, try_on,
+    NAMESPACE, NODES, PORT, Tenant, Undo, admin, await_machines, cut_from_api_server, firewall, holder, kubectl,
+    pull_cable, responders, restart_loadline, signal_loadline, status, stop_api_server, try_apply, try_on,
 };
 use loadline_lab::load::Load;
 use loadline_lab::manifest::inventory;
@@ -204,71 +204,6 @@ fn after_a_partition_one_machine_answers_and_one_that_was_cut_off_takes_nothing_
     };
     ips.iter().for_each(|ip| drop(who((*ip, PORT).into()).unwrap()));
     report("a partition heals, until there is one holder", (0..length(2, 20)).map(once).collect());
-}
-
-#[test]
-fn an_upgrade_fails_no_request_on_either_path_and_moves_no_address() {
-    let (tenant, ports) = serve();
-    tenant.apply(tenant.service_object("datagrams", &[("forwarding", "proxy")], json!({})));
-    let datagrams = UdpClient::new(tenant.await_answers("datagrams")[0]);
-    let (node, mut flow, mut loads) = (holder(ports.kernel.ip()), connect(ports.kernel).unwrap(), ports.load());
-    loads.push(Load::start(move || datagrams.who()));
-    let pod = ask(&mut flow).unwrap();
-    for round in 0..length(1, 5) {
-        helm_install(&format!("--set-string podAnnotations.round={}-{round}", tenant.namespace));
-    }
-    assert_eq!((holder(ports.kernel.ip()), ask(&mut flow).unwrap()), (node, pod));
-    assert_no_failure("helm upgrade", loads);
-}
-
-#[test]
-fn a_drained_node_hands_its_addresses_over_and_the_kernel_path_fails_no_request() {
-    let tenant = Tenant::arrive();
-    tenant.deploy("Deployment", json!({"replicas": 3}), 1);
-    let ports = Ports::expose(&tenant, "web", &[], json!({}));
-    await_calm(&tenant);
-    let load = Load::connecting(ports.kernel);
-    for _ in 0..length(1, 5) {
-        let node = holder(ports.kernel.ip());
-        let drain = format!("kubectl drain {node} --pod-selector tenant={} --force --timeout 1m", tenant.namespace);
-        let _drained = Undo::after("control", &drain, &format!("kubectl uncordon {node}"));
-        tenant.kubectl("rollout status deployment/web --timeout 2m");
-        assert_ne!(holder(ports.kernel.ip()), node);
-    }
-    assert_no_failure("a node is drained", vec![load]);
-}
-
-#[test]
-fn rollouts_fail_no_request_under_either_policy_and_on_either_path() {
-    let tenant = Tenant::arrive();
-    let mut loads = Vec::new();
-    // The proxy's app stops accepting at once, and the kernel's a second later.
-    for (app, linger) in [("prompt", 0), ("lingering", 1)] {
-        let mut template = Tenant::pod_template(linger);
-        template["metadata"]["labels"]["app"] = app.into();
-        // So that the app can close its socket without resetting a connection that has just come.
-        template["spec"]["containers"][0]["securityContext"] = json!({"capabilities": {"add": ["NET_ADMIN"]}});
-        let spec = json!({"replicas": 2, "selector": {"matchLabels": {"app": app}}, "template": template});
-        tenant.apply(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": app}, "spec": spec}));
-        tenant.kubectl(&format!("rollout status deployment/{app} --timeout 2m"));
-        for policy in ["Cluster", "Local"] {
-            let fields = json!({"externalTrafficPolicy": policy, "selector": {"app": app}});
-            let ports = Ports::expose(&tenant, &format!("{app}-{policy}").to_lowercase(), &[], fields);
-            time_until(Instant::now(), || answers(ports.kernel));
-            match linger {
-                0 => loads.extend([Load::connecting(ports.proxy), Load::keeping_alive(ports.http)]),
-                _ => loads.push(Load::connecting(ports.kernel)),
-            }
-        }
-    }
-    for round in 0..length(2, 10) {
-        tenant.kubectl(&format!("set env deployments --all ROUND={round}"));
-        ["prompt", "lingering"]
-            .into_iter()
-            .for_each(|app| drop(tenant.kubectl(&format!("rollout status deployment/{app} --timeout 2m"))));
-    }
-    until_equal(|| tenant.kubectl("get pods -o name").lines().count(), 4);
-    assert_no_failure("rollouts", loads);
 }
 
 #[test]

@@ -70,11 +70,7 @@ fn serve(keys: &[(&str, &str)]) -> (Rig, [Backend; 3], [SocketAddr; 2]) {
     let rig = Rig::of_three();
     rig.on("client", "ip route delete 198.18.9.0/24; ip route delete fd00:18:9::/64");
     rig.on("router", "ip route delete 198.18.9.0/24; ip route delete fd00:18:9::/64; sysctl -qw net.ipv4.fib_multipath_hash_policy=1 net.ipv6.fib_multipath_hash_policy=1");
-    let racks = MACHINES.into_iter().zip(machines(Family::V4)).zip(["r1", "r1", "r2"]);
-    rig.put(
-        "nodes",
-        &racks.map(|((name, ip), rack)| node(name, ip.parse().unwrap(), json!({"rack": rack}))).collect::<Vec<_>>(),
-    );
+    cordon(&rig, &[]);
     let pool = json!({"scope": "Public", "addresses": ["198.18.9.0/24", "fd00:18:9::/112"], "announce": "BGP"});
     rig.put("pool", &[inventory("AddressPool", "routed", pool)]);
     let backends = ["pod1", "pod2", "pod3"].map(|host| rig.backend(host));
@@ -283,22 +279,38 @@ fn a_successor_keeps_the_sessions_and_a_drained_machine_leaves_off() {
     loads.into_iter().for_each(Load::assert_no_failure);
     assert_eq!(sessions(&rig), before);
 
-    let drain = |rig: &Rig, count| {
-        let cordoned = |(index, name): (usize, &str)| {
-            let mut node = node(
-                name,
-                machines(Family::V4)[index].parse().unwrap(),
-                json!({"rack": if index < 2 { "r1" } else { "r2" }}),
-            );
-            node["spec"] = json!({"unschedulable": index < count});
-            node
-        };
-        rig.put("nodes", &MACHINES.into_iter().enumerate().map(cordoned).collect::<Vec<_>>());
-    };
-    for (cordoned, announcing) in [(1, 2), (3, 1), (0, 3)] {
-        drain(&rig, cordoned);
+    for (cordoned, announcing) in [(&MACHINES[..1], 2), (&MACHINES, 1), (&[], 3)] {
+        cordon(&rig, cordoned);
         await_paths(&rig, addresses, announcing);
     }
+}
+
+fn cordon(rig: &Rig, cordoned: &[&str]) {
+    let nodes = MACHINES.into_iter().zip(machines(Family::V4)).zip(["r1", "r1", "r2"]).map(|((name, ip), rack)| {
+        let mut node = node(name, ip.parse().unwrap(), json!({"rack": rack}));
+        node["spec"] = json!({"unschedulable": cordoned.contains(&name)});
+        node
+    });
+    rig.put("nodes", &nodes.collect::<Vec<_>>());
+}
+
+#[test]
+fn a_cordoned_machines_proxied_connections_go_on_through_the_machines_that_stay() {
+    let (rig, _backends, addresses) = serve(&[("forwarding", "proxy")]);
+    let _router = bird(&rig, "");
+    declare_peers(&rig, Family::V4, PASSWORD, &json!({"asn": 65_000, "localAsn": 4_200_000_001u32}));
+    await_paths(&rig, addresses, 3);
+    cordon(&rig, &MACHINES[1..]);
+    await_paths(&rig, addresses, 1);
+    let mut open: Vec<_> = addresses.iter().cycle().take(20).map(|address| connect(*address).unwrap()).collect();
+    let mut ask_all = || open.iter_mut().map(|stream| ask(stream).unwrap()).collect::<Vec<_>>();
+    let members = ask_all();
+    cordon(&rig, &MACHINES[..1]);
+    await_paths(&rig, addresses, 2);
+    // For a moment the two paths may still include the first machine's.
+    let routes = || rig.on("router", &format!("ip route show {}", addresses[0].ip()));
+    until("its withdrawal", routes, |routes| !routes.contains(&format!("{} ", machines(Family::V4)[0])));
+    assert_eq!(ask_all(), members);
 }
 
 #[test]

@@ -6,6 +6,7 @@
 use std::net::IpAddr;
 
 use aws_lc_rs::hmac;
+use loadline_model::AddressFilter;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u8 = 1;
@@ -13,8 +14,9 @@ const TAG_LENGTH: usize = 32;
 /// This many IPv6 addresses, with the longest machine name, keep a datagram within IPv6's minimum MTU.
 pub(super) const ADDRESSES_A_PAGE: usize = 48;
 
-/// This many pods keep a datagram with no page within IPv6's minimum MTU.
+/// These many pods keep a datagram with no page within IPv6's minimum MTU.
 pub(super) const PODS_A_BEAT: usize = 128;
+pub(super) const DELETED_PODS_A_BEAT: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Message {
@@ -40,6 +42,12 @@ pub(super) struct Message {
     pub vouched: Vec<u32>,
     /// True if the sender answers path tests, so that a missing answer means a broken path.
     pub answers_path_tests: bool,
+    /// The addresses that the sender is giving up or has given up, and on which it may still have connections.
+    pub kept: Option<AddressFilter>,
+    /// True if the sender passes other machines the packets of the connections that they have kept.
+    pub passes_on: bool,
+    /// The sender's pods whose deletion has just begun, each as a hash of its address.
+    pub deleted_pods: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +88,6 @@ impl Message {
         let (signed, tag) = datagram.split_last_chunk::<TAG_LENGTH>()?;
         hmac::verify(key, signed, tag).ok()?;
         // The zeroes stand in for the last fields, which earlier releases lack.
-        postcard::from_bytes(&[signed.strip_prefix(&[VERSION])?, &[0; 4]].concat()).ok()
+        postcard::from_bytes(&[signed.strip_prefix(&[VERSION])?, &[0; 7]].concat()).ok()
     }
 }

@@ -5,12 +5,15 @@
 //! first takes it at once, and each later one only after a further wait, so they need not agree on which of them are
 //! able to. If two machines hold one address, the hash decides which keeps it.
 
+mod deleted_pods;
 #[cfg(fuzzing)]
 pub(crate) mod fuzz;
+mod leaving;
 mod message;
 mod peer;
 mod roster;
 
+pub use deleted_pods::DeletedPods;
 pub use roster::Peers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +21,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::hmac;
-use loadline_model::{Machines, OtherMachine, hash_bytes, hash_ip, mix};
+use deleted_pods::Deletions;
+use loadline_model::{Machines, OtherMachine, Protocol, hash_bytes, hash_ip, mix};
 use message::{ADDRESSES_A_PAGE, Message, PODS_A_BEAT, Page, Stamp};
 use peer::{Peer, digest};
 use serde::{Deserialize, Serialize};
@@ -35,6 +39,9 @@ const LAST_RANK: u32 = 3;
 /// second.
 const LINK_SETTLING: Duration = Duration::from_secs(2);
 const MAX_PEERS: usize = 1024;
+/// More messages than a successor can have sent before it died. The others ignore a lower number than its last.
+const SEQUENCE_GAP: u64 = 1 << 24;
+pub(crate) const BOTH_PROTOCOLS: &[Protocol] = &[Protocol::Tcp, Protocol::Udp];
 
 /// How well this machine could serve an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +59,8 @@ pub(crate) struct ElectionState {
     stamp: Stamp,
     sequence: u64,
     held: BTreeSet<IpAddr>,
+    #[serde(default)]
+    leaving: BTreeSet<(IpAddr, Protocol)>,
 }
 
 #[derive(Debug, Default)]
@@ -61,6 +70,8 @@ pub(crate) struct Output {
     pub to_announce: BTreeSet<IpAddr>,
     /// True if the holder of some address may have changed.
     pub changed: bool,
+    /// This is set if they have changed.
+    pub deleted_pods: Option<DeletedPods>,
 }
 
 /// Call [`poll`](Self::poll) after any other method, and again by [`deadline`](Self::deadline).
@@ -78,6 +89,8 @@ pub(crate) struct Election {
     /// The addresses that this machine held when it lost contact. It takes them back unless another machine has them.
     suspended: BTreeSet<IpAddr>,
     to_yield: BTreeSet<IpAddr>,
+    leaving: BTreeSet<(IpAddr, Protocol)>,
+    deletions: Deletions,
     /// Addresses that this machine could hold and nobody does, and since when.
     orphans: BTreeMap<IpAddr, Instant>,
     /// The addresses that were gained or given up since the last heartbeat.
@@ -105,6 +118,8 @@ impl Election {
             started: now,
             suspended: BTreeSet::new(),
             to_yield: BTreeSet::new(),
+            leaving: BTreeSet::new(),
+            deletions: Deletions::default(),
             vouched: Vec::new(),
             beats: 0,
             key: None,
@@ -148,14 +163,24 @@ impl Election {
     }
 
     pub fn state(&self, now: Instant) -> ElectionState {
-        ElectionState { stamp: self.stamp(now), sequence: self.sequence, held: &self.held | &self.suspended }
+        ElectionState {
+            stamp: self.stamp(now),
+            sequence: self.sequence,
+            held: &self.held | &self.suspended,
+            leaving: self.leaving.clone(),
+        }
     }
 
-    /// Continues from the previous process's state. Call it before the first poll. The other machines see no
-    /// difference.
+    /// Continues from the previous process's state, or from this one's own if its successor has died. Call it before
+    /// the next poll. The other machines see no difference.
     pub fn take_over(&mut self, state: ElectionState, now: Instant) {
-        self.started = now.checked_sub(Duration::from_millis(state.stamp.millis)).unwrap_or(now);
-        (self.run, self.sequence, self.held) = (state.stamp.run, state.sequence, state.held);
+        if self.run == state.stamp.run {
+            self.sequence += SEQUENCE_GAP;
+        } else {
+            self.started = now.checked_sub(Duration::from_millis(state.stamp.millis)).unwrap_or(now);
+            (self.run, self.sequence) = (state.stamp.run, state.sequence);
+        }
+        (self.held, self.leaving) = (state.held, state.leaving);
         (self.awake_since, self.last_poll) = (self.started, now);
         self.peers.values_mut().for_each(|peer| peer.due = now + self.dead_after);
         self.output.to_announce.extend(&self.held);
@@ -166,6 +191,12 @@ impl Election {
     pub fn vouched_by_all(&self) -> BTreeSet<u32> {
         let live_peers = || self.peers.values().filter_map(|peer| peer.live.as_ref());
         self.vouched.iter().copied().filter(|pod| live_peers().all(|live| live.vouched.contains_key(pod))).collect()
+    }
+
+    /// Tells the other machines at once that these pods of this machine are being deleted.
+    pub fn note_deleted(&mut self, pods: Vec<IpAddr>, now: Instant) {
+        pods.into_iter().for_each(|ip| self.deletions.add_own(ip, now));
+        self.next_beat = now;
     }
 
     /// Gives silent peers more time before they count as dead, since this machine may have been unable to receive.
@@ -188,6 +219,10 @@ impl Election {
     pub fn answering_machines(&self) -> BTreeSet<String> {
         let answers = |peer: &Peer| peer.live.as_ref().is_some_and(|live| live.answers_path_tests);
         self.peers.iter().filter(|(_, peer)| answers(peer)).map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn is_willing(&self, ip: IpAddr) -> bool {
+        self.fitness.get(&ip).is_some_and(|fitness| *fitness != Fitness::Reluctant)
     }
 
     pub fn holds(&self, ip: IpAddr) -> bool {
@@ -235,6 +270,7 @@ impl Election {
         };
         let changes = peer.hear(&message, echo.millis, now, due);
         self.output.changed |= changes.changed;
+        self.deletions.hear(&message.deleted_pods, now);
         if changes.joined {
             tracing::info!(machine = message.from, "a machine is up");
             (peer.address, peer.wants_pages, self.next_beat) = (source, true, now);
@@ -268,6 +304,9 @@ impl Election {
     }
 
     fn take(&mut self, ip: IpAddr) {
+        if self.is_willing(ip) {
+            self.stop_keeping(ip, BOTH_PROTOCOLS);
+        }
         self.held.insert(ip);
         self.untold.insert(ip);
         self.output.to_announce.insert(ip);
@@ -310,6 +349,7 @@ impl Election {
             self.review(now);
         }
         self.take_orphans(now);
+        self.output.deleted_pods = self.deletions.poll(now);
         if now >= self.next_beat || !self.untold.is_empty() {
             self.send_beats(now);
         }
@@ -376,6 +416,7 @@ impl Election {
         let standing_by = self.fitness.values().any(|fitness| *fitness != Fitness::Reluctant);
         let vouched =
             self.vouched.chunks(PODS_A_BEAT).nth(self.beats % self.vouched.len().div_ceil(PODS_A_BEAT).max(1));
+        let kept = (!self.leaving.is_empty()).then(|| self.leaving.iter().copied().collect());
         for peer in self.peers.values_mut() {
             let mut due: Vec<Option<&Page>> = match std::mem::take(&mut peer.wants_pages) {
                 true => pages.iter().map(Some).collect(),
@@ -397,6 +438,9 @@ impl Election {
                     answers_path_tests: self.answers_path_tests,
                     is_waking: !self.suspended.is_empty(),
                     vouched: vouched.filter(|_| page.is_none()).unwrap_or_default().to_vec(),
+                    kept,
+                    passes_on: self.takes_direct,
+                    deleted_pods: if page.is_none() { self.deletions.to_tell() } else { Vec::new() },
                 };
                 self.output.datagrams.extend(message.seal(key).map(|datagram| (peer.address, datagram)));
             }

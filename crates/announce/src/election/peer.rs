@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use loadline_model::{hash_bytes, hash_ip};
+use loadline_model::{AddressFilter, hash_bytes, hash_ip};
 
 use super::message::{Message, Stamp};
 
@@ -42,6 +42,8 @@ pub(super) struct LiveState {
     pub known: bool,
     is_waking: bool,
     pub answers_path_tests: bool,
+    pub kept: Option<AddressFilter>,
+    pub passes_on: bool,
     /// The pods that the peer vouches for, each with when it last did.
     pub vouched: BTreeMap<u32, Instant>,
 }
@@ -113,15 +115,18 @@ impl Peer {
             known: false,
             is_waking: false,
             answers_path_tests: false,
+            kept: None,
+            passes_on: false,
             vouched: BTreeMap::new(),
         });
         let before = (live.standing_by, live.own_digest, live.known, live.is_waking);
         (live.sequence, live.echoed) = (message.sequence, echoed);
         (live.standing_by, live.stated_digest) = (message.standing_by, message.digest);
         live.is_waking = message.is_waking;
-        let has_turned = has_turned
-            | (std::mem::replace(&mut live.answers_path_tests, message.answers_path_tests)
-                != message.answers_path_tests);
+        let former = (live.answers_path_tests, live.kept, live.passes_on);
+        (live.answers_path_tests, live.kept, live.passes_on) =
+            (message.answers_path_tests, message.kept, message.passes_on);
+        let has_turned = has_turned || former != (live.answers_path_tests, live.kept, live.passes_on);
         live.vouched.retain(|_, at| now < *at + VOUCHED_FOR);
         live.vouched.extend(message.vouched.iter().map(|pod| (*pod, now)));
         if let Some(page) = &message.page {

@@ -8,7 +8,7 @@ use loadline_model::{AddressPlan, Announce, Serving};
 use super::{Role, Task, should_announce};
 use crate::announcer::{AddressState, Listening, Offer};
 use crate::bgp::CarryError;
-use crate::election::Fitness;
+use crate::election::{BOTH_PROTOCOLS, Fitness};
 use crate::interfaces::InterfaceError;
 use crate::layer2::Link;
 
@@ -57,7 +57,7 @@ impl Task {
                 Listening::All => Fitness::Whole,
                 _ => Fitness::Partial,
             };
-            self.election.set_fitness(ip, (role == Ok(Role::Candidate) && !self.withdrawn).then_some(fitness));
+            self.set_fitness(ip, (role == Ok(Role::Candidate) && !self.withdrawn).then_some(fitness));
             if let Some(address) = self.addresses.get_mut(&ip).filter(|address| address.role.as_ref() != Some(&role)) {
                 match &role {
                     // The operator has chosen other machines for the address. Its status says so if none holds it.
@@ -72,6 +72,18 @@ impl Task {
             }
             self.next_report = Some(Instant::now());
         }
+    }
+
+    /// A machine that serves an address, and is about to lose it, keeps its connections.
+    pub(super) fn set_fitness(&mut self, ip: IpAddr, fitness: Option<Fitness>) {
+        let is_willing = fitness.is_some_and(|fitness| fitness != Fitness::Reluctant);
+        let is_routable = self.addresses.get(&ip).is_some_and(|address| address.is_routable);
+        if is_willing && (is_routable || self.election.holds(ip)) {
+            self.election.stop_keeping(ip, BOTH_PROTOCOLS);
+        } else if self.election.holds(ip) || (self.announced.contains(&ip) && self.election.is_willing(ip)) {
+            self.election.leave(ip);
+        }
+        self.election.set_fitness(ip, fitness);
     }
 
     async fn set_up(&mut self, ip: IpAddr, offer: &Offer) -> Result<Role, SetupError> {
@@ -116,6 +128,7 @@ impl Task {
 
     pub(super) async fn forget(&mut self, ip: IpAddr) {
         self.election.set_fitness(ip, None);
+        self.election.stop_keeping(ip, BOTH_PROTOCOLS);
         let _ = self.responder.set_link(ip, None);
         if self.addresses.remove(&ip).is_some_and(|address| address.route.is_some())
             && let Err(error) = self.routes.remove(ip).await
@@ -128,6 +141,8 @@ impl Task {
     pub(super) fn report(&mut self, now: Instant) {
         self.next_report = None;
         self.published.answering.send_replace(self.election.answering_machines());
+        self.published.leaving.send_replace(self.election.leaving());
+        self.published.passing.send_replace(self.election.passing_machines());
         let machines = self.election.machines();
         if *self.published.machines.borrow() != machines {
             self.published.machines.send_replace(machines);

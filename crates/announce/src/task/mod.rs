@@ -12,14 +12,16 @@ use std::time::{Duration, Instant};
 
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
-use loadline_model::AddressPlan;
+use loadline_model::{AddressFilter, AddressPlan};
 use rtnetlink::MulticastGroup;
 use tokio::net::UdpSocket;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::{oneshot, watch};
 
 use self::addresses::SetupError;
-use crate::announcer::{AddressState, AnnouncerState, Command, Offer, Options, Published, Report, Sockets};
+use crate::announcer::{
+    AddressState, AnnouncerState, Command, LeaversHook, Offer, Options, Published, Report, Sockets,
+};
 use crate::bgp::{PeerStates, Speaker};
 use crate::election::Election;
 use crate::interfaces::Interfaces;
@@ -46,7 +48,11 @@ pub(crate) struct Task {
     sessions: watch::Receiver<PeerStates>,
     /// True if the addresses to announce by BGP may have changed.
     is_speaker_stale: bool,
-    /// True while the previous process still announces for this machine.
+    /// The addresses that the routers have been told of.
+    announced: BTreeSet<IpAddr>,
+    /// The hook, with what it was last told.
+    leavers: Option<(LeaversHook, Vec<(IpAddr, AddressFilter)>)>,
+    /// True while another process announces for this machine.
     is_taking_over: bool,
     settling: Vec<oneshot::Sender<()>>,
     unheld_grace: Duration,
@@ -98,6 +104,8 @@ impl Task {
             speaker: Speaker::new(options.machine.clone(), published.bgp.clone()),
             sessions: published.bgp.subscribe(),
             is_speaker_stale: false,
+            announced: BTreeSet::new(),
+            leavers: None,
             is_taking_over: options.is_heir,
             settling: Vec::new(),
             unheld_grace: UNHELD_GRACE + options.dead_after,
@@ -130,7 +138,10 @@ impl Task {
             tokio::select! {
                 command = commands.recv() => match command {
                     Some(Command::Stop(_done)) if self.is_taking_over => return,
-                    Some(Command::Stop(_done)) => return self.remove_routes().await,
+                    Some(Command::Stop(_done)) => {
+                        self.tell_leavers(Vec::new());
+                        return self.remove_routes().await;
+                    }
                     Some(Command::HandOver(reply)) => return drop(reply.send(self.hand_over().await)),
                     Some(command) => self.handle_command(command).await,
                     None => return,
@@ -206,11 +217,35 @@ impl Task {
             Command::Direct { takes, answers_tests } => {
                 (self.election.takes_direct, self.election.answers_path_tests) = (takes, answers_tests)
             }
+            Command::Pause(reply) => {
+                self.is_taking_over = true;
+                drop(reply.send(self.hand_over().await));
+            }
+            Command::FollowLeavers(hook) => {
+                self.leavers = Some((hook, Vec::new()));
+                self.tell_leavers(self.election.leavers());
+            }
+            Command::StopKeeping(addresses, protocols) => {
+                addresses.into_iter().for_each(|ip| self.election.stop_keeping(ip, protocols));
+            }
+            Command::DeletedPods(pods) => self.election.note_deleted(pods, Instant::now()),
             Command::Sweep => self.sweep().await,
             Command::Withdraw | Command::Stop(_) | Command::HandOver(_) => {
                 (self.withdrawn, self.is_speaker_stale) = (true, true);
-                self.addresses.keys().for_each(|ip| self.election.set_fitness(*ip, None));
+                self.addresses
+                    .keys()
+                    .copied()
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|ip| self.set_fitness(ip, None));
             }
+        }
+    }
+
+    fn tell_leavers(&mut self, leavers: Vec<(IpAddr, AddressFilter)>) {
+        if let Some((hook, told)) = self.leavers.as_mut().filter(|(_, told)| *told != leavers) {
+            hook(&leavers);
+            *told = leavers;
         }
     }
 
@@ -242,6 +277,7 @@ impl Task {
             .filter(|plan| should_announce(plan, &self.election, &self.machine))
             .map(|plan| &plan.assigned)
             .collect();
+        self.announced = wanted.iter().map(|address| address.ip).collect();
         self.speaker.follow(&wanted, &self.interfaces, &self.routes).await;
     }
 
@@ -255,6 +291,10 @@ impl Task {
             // Send errors are ignored, since the protocol tolerates lost heartbeats.
             let _ = self.socket.as_ref().map(|socket| socket2::SockRef::from(socket).send_to(&datagram, &peer.into()));
         }
+        if output.changed {
+            self.tell_leavers(self.election.leavers());
+        }
+        output.deleted_pods.into_iter().for_each(|pods| drop(self.published.deleted_pods.send_replace(pods)));
         output.to_announce.into_iter().for_each(|ip| self.responder.announce(ip, now));
         self.responder.poll(now, self.election.held());
         self.is_speaker_stale |= output.changed;

@@ -76,6 +76,7 @@ impl Kernel {
             listeners: Default::default(),
             users: Default::default(),
             leftovers: Default::default(),
+            proxied_flows: Default::default(),
             shared: Default::default(),
         };
         // The links may have changed before the subscription to their notices began.

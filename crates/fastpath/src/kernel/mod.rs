@@ -2,6 +2,7 @@
 
 mod counting;
 mod loading;
+mod moves;
 mod paths;
 mod reach;
 mod takeover;
@@ -20,11 +21,12 @@ use loadline_model::{ListenerKey, ListenerPlan, Machines};
 use zerocopy::FromZeros;
 
 use self::loading::Verifier;
+pub use self::moves::Leavers;
 use self::paths::Paths;
 use self::reach::Routes;
 use self::takeover::Stage;
 use crate::hooks::Hooks;
-use crate::layout::{Interface, Member, MemberKey, Port};
+use crate::layout::{Interface, Member, MemberKey, Port, Tuple};
 use crate::listener::{ListenerSpec, Written, listener_id, member_id, whole_address};
 use crate::loader::{OutdatedMap, Tables};
 use crate::network::Network;
@@ -88,6 +90,7 @@ pub struct Kernel {
     users: BTreeSet<(IpAddr, Option<ListenerKey>)>,
     /// Removed listeners and members, with when their counters can go.
     leftovers: BTreeMap<(u64, u32), (Option<SocketAddr>, Instant)>,
+    proxied_flows: HashMap<Tuple, u8>,
     shared: Arc<Shared>,
 }
 

@@ -4,6 +4,7 @@
 //! then does each hook get the new program.
 
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use aya::Ebpf;
@@ -67,7 +68,21 @@ impl Kernel {
         }
     }
 
-    fn programs(ebpf: &mut Option<Ebpf>) -> io::Result<&mut Ebpf> {
+    /// Leaves the flows to another process, until [`reclaim`](Self::reclaim) or the drop.
+    pub fn pause(&self) {
+        self.shared.is_paused.store(true, Relaxed);
+    }
+
+    /// Attaches the programs again, since the other process may have put its own in their place.
+    pub fn reclaim(&mut self) -> io::Result<()> {
+        self.shared.is_paused.store(false, Relaxed);
+        let Some(ebpf) = &mut self.ebpf else { return Ok(()) };
+        self.hooks.forget_forwarders();
+        self.hooks.attach_guard(ebpf, &self.pins)?;
+        if matches!(self.stage, Stage::Serving) { self.attach_forwarders() } else { Ok(()) }
+    }
+
+    pub(super) fn programs(ebpf: &mut Option<Ebpf>) -> io::Result<&mut Ebpf> {
         ebpf.as_mut().ok_or_else(|| io::Error::other("the programs are not loaded yet"))
     }
 

@@ -14,7 +14,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use packet::{Kind, Packet, Sender};
+use packet::{Kind, Packet};
 use rustix::rand::{GetRandomFlags, getrandom};
 pub use verdict::PathFault;
 use verdict::Verdict;
@@ -22,6 +22,7 @@ use verdict::Verdict;
 use crate::layout::{Route, Test};
 use crate::netlink::Netlink;
 use crate::network::FAR_AWAY;
+use crate::sender::Sender;
 use crate::table::Table;
 
 const ROUND: Duration = Duration::from_millis(400);

@@ -1,19 +1,14 @@
-//! The packets of a test, as `bpf/selftest.h` reads them, and the sockets that send them.
+//! The packets of a test, as `bpf/selftest.h` reads them.
 
-use std::io;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::IpAddr;
 
-use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
 use zerocopy::IntoBytes;
 
-use crate::layout::{Address, Route};
+use crate::layout::Address;
+use crate::sender::{IpPacket, Sendable};
 
 const TEST_PORT: u16 = 7676;
 const MAGIC: &[u8] = b"LLPT";
-/// A VXLAN header with a network identifier of 0, and only the flag that marks the identifier as valid.
-const VXLAN_HEADER: [u8; 8] = [8, 0, 0, 0, 0, 0, 0, 0];
-const UDP: u8 = libc::IPPROTO_UDP as u8;
-const TTL: u8 = 64;
 
 /// The kind of a test packet. Each value is an index into a test's arrival counts.
 #[derive(Clone, Copy)]
@@ -32,97 +27,11 @@ pub struct Packet {
     pub destination: IpAddr,
 }
 
-fn checksum(bytes: &[u8]) -> [u8; 2] {
-    let words = bytes.as_chunks().0.iter().map(|pair| u32::from(u16::from_be_bytes(*pair)));
-    // A sum of all ones stays so, since zero means "none" in UDP.
-    (0xffff - (words.sum::<u32>() % 0xffff) as u16).to_be_bytes()
-}
-
-fn octets(ip: IpAddr) -> Vec<u8> {
-    match ip {
-        IpAddr::V4(ip) => ip.octets().into(),
-        IpAddr::V6(ip) => ip.octets().into(),
-    }
-}
-
-impl Packet {
-    /// Encodes the packet from the IP header on. `machine` is the sender's own address.
-    fn encode(&self, machine: IpAddr, port: u16) -> Vec<u8> {
+impl Sendable for Packet {
+    fn encode(&self, machine: IpAddr, tunnel_port: u16) -> IpPacket {
         let head = [self.kind as u8, self.flags, 0, 0];
         let payload = [MAGIC, &head, self.token.as_bytes(), Address::from(machine).as_bytes()].concat();
-        let length = 8 + payload.len() as u16;
-        let addresses = [octets(self.source), octets(self.destination)].concat();
-        let mut udp = [TEST_PORT, port, length, 0].map(u16::to_be_bytes).concat();
-        let sum = checksum(&[&addresses, &[0, UDP][..], &length.to_be_bytes(), &udp, &payload].concat());
-        udp[6..].copy_from_slice(&sum);
-        let ip = if self.source.is_ipv4() {
-            let mut ip = [&[0x45, 0][..], &(20 + length).to_be_bytes(), &[0, 0, 0x40, 0, TTL, UDP, 0, 0]].concat();
-            let sum = checksum(&[&ip[..], &addresses].concat());
-            ip[10..].copy_from_slice(&sum);
-            ip
-        } else {
-            [&[0x60, 0, 0, 0][..], &length.to_be_bytes(), &[UDP, TTL]].concat()
-        };
-        [ip, addresses, udp, payload].concat()
+        let udp = [TEST_PORT, tunnel_port, 8 + payload.len() as u16, 0].map(u16::to_be_bytes).concat();
+        IpPacket::new(self.source, self.destination, libc::IPPROTO_UDP as u8, [udp, payload].concat(), 6)
     }
-
-    fn ether_type(&self) -> u16 {
-        (if self.source.is_ipv4() { libc::ETH_P_IP } else { libc::ETH_P_IPV6 }) as u16
-    }
-}
-
-/// The sockets that send test packets. None blocks or receives, and a packet that can't be sent counts as lost.
-pub struct Sender {
-    machine: IpAddr,
-    tunnel_port: u16,
-    tunnel: UdpSocket,
-    link: Socket,
-    /// For IPv4, and for IPv6 if the machine has it.
-    raw: [Option<Socket>; 2],
-}
-
-impl Sender {
-    pub fn open(machine: IpAddr, tunnel_port: u16) -> io::Result<Self> {
-        let raw = |domain| Socket::new(domain, Type::RAW.nonblocking(), Some(Protocol::from(libc::IPPROTO_RAW)));
-        let family = Domain::for_address(SocketAddr::new(machine, 0));
-        Ok(Self {
-            machine,
-            tunnel_port,
-            tunnel: Socket::new(family, Type::DGRAM.nonblocking(), None)?.into(),
-            link: Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)?,
-            raw: [Some(raw(Domain::IPV4)?), raw(Domain::IPV6).ok()],
-        })
-    }
-
-    /// Sends a packet through the tunnel. The field that names the member in a client's packet is zero.
-    pub fn through_tunnel(&self, packet: &Packet, to: IpAddr, cookie: [u8; 6]) {
-        let inner = packet.encode(self.machine, self.tunnel_port);
-        let datagram = [&VXLAN_HEADER[..], &[0; 6], &cookie, &packet.ether_type().to_be_bytes(), &inner].concat();
-        let _ = self.tunnel.send_to(&datagram, (to, self.tunnel_port));
-    }
-
-    pub fn by_mac(&self, packet: &Packet, route: &Route) {
-        let inner = packet.encode(self.machine, self.tunnel_port);
-        let frame = [route.macs.as_flattened(), &packet.ether_type().to_be_bytes(), &inner].concat();
-        let _ = self.link.send_to(&frame, &link_address(route.interface, packet.ether_type()));
-    }
-
-    /// Sends a packet by this machine's routes, whatever its source address.
-    pub fn routed(&self, packet: &Packet) {
-        if let Some(socket) = &self.raw[usize::from(packet.destination.is_ipv6())] {
-            let to = SocketAddr::new(packet.destination, 0);
-            let _ = socket.send_to(&packet.encode(self.machine, self.tunnel_port), &to.into());
-        }
-    }
-}
-
-#[expect(unsafe_code, reason = "no safe wrapper has sendto's sockaddr_ll")]
-fn link_address(interface: u32, ether_type: u16) -> SockAddr {
-    let mut storage = SockAddrStorage::zeroed();
-    // SAFETY: sockaddr_ll is one of the platform's address types, and zeroes are valid in all of its fields.
-    let address = unsafe { storage.view_as::<libc::sockaddr_ll>() };
-    address.sll_family = libc::AF_PACKET as u16;
-    (address.sll_protocol, address.sll_ifindex) = (ether_type.to_be(), interface.cast_signed());
-    // SAFETY: the storage holds an address of the family that it names, and of this length.
-    unsafe { SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as libc::socklen_t) }
 }

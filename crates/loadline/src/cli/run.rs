@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgGroup, Args, Parser, ValueEnum};
@@ -92,9 +93,16 @@ pub struct RunArgs {
     /// Tells a pod from another on its node. With it, a process that was replaced ends only at a stop signal
     #[arg(long, env = "LOADLINE_INSTANCE", value_name = "ID")]
     pub instance: Option<String>,
-    /// How long connections may go on after a stop signal, or after another process has taken over
-    #[arg(long, env = "LOADLINE_STOP_TIMEOUT", value_name = "SECONDS", default_value_t = 10)]
-    pub stop_timeout: u32,
+    /// The pod that this process runs in. After a handover it leaves its DaemonSet, so that no rollout waits for it
+    #[arg(long, env = "LOADLINE_POD", value_name = "NAME")]
+    pub pod: Option<String>,
+    /// How long connections may go on after a stop signal [default: 10]
+    #[arg(long, env = "LOADLINE_STOP_TIMEOUT", value_name = "SECONDS")]
+    stop_timeout: Option<u32>,
+    /// How long the connections that can't move may go on after another process has taken over [default: the stop
+    /// timeout if that is given, and else 3600]
+    #[arg(long, env = "LOADLINE_LINGER_TIMEOUT", value_name = "SECONDS")]
+    linger_timeout: Option<u32>,
     /// error, warn, info, debug or trace
     #[arg(long, env = "LOADLINE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
@@ -109,6 +117,17 @@ pub struct RunArgs {
     pub acme: AcmeArgs,
     #[command(flatten)]
     pub webhook: WebhookArgs,
+}
+
+impl RunArgs {
+    pub fn stop_timeout(&self) -> Duration {
+        Duration::from_secs(self.stop_timeout.unwrap_or(10).into())
+    }
+
+    /// In the first release the stop timeout also limited this time, and scripts may rely on that.
+    pub fn linger_timeout(&self) -> Duration {
+        Duration::from_secs(self.linger_timeout.or(self.stop_timeout).unwrap_or(3600).into())
+    }
 }
 
 #[derive(Debug, Args)]

@@ -29,8 +29,10 @@ impl Addresses {
         self.states.get(&ip)?.holder.as_ref()
     }
 
-    /// Takes in the announcer's reports, and logs each address that `machine` has come to hold.
-    pub fn observe(&mut self, reports: Vec<Report>, machine: Option<&String>, planner: &mut Planner) {
+    /// Takes in the announcer's reports, and logs each address that `machine` has come to hold. Returns those that it
+    /// no longer holds.
+    pub fn observe(&mut self, reports: Vec<Report>, machine: Option<&String>, planner: &mut Planner) -> Vec<IpAddr> {
+        let mut lost = Vec::new();
         for (ip, state) in reports {
             planner.apply(Change::Serving(ip, state.as_ref().and_then(|state| state.serving.clone())));
             let was_held = self.holder(ip) == machine;
@@ -38,10 +40,13 @@ impl Addresses {
                 Some(state) => self.states.insert(ip, state),
                 None => self.states.remove(&ip),
             };
-            if machine.is_some() && self.holder(ip) == machine && !was_held {
-                tracing::info!(address = %ip, "this machine holds an address");
+            match (was_held, self.holder(ip) == machine) {
+                (false, true) if machine.is_some() => tracing::info!(address = %ip, "this machine holds an address"),
+                (true, false) if machine.is_some() => lost.push(ip),
+                _ => {}
             }
         }
+        lost
     }
 
     /// Tells the planner which addresses lack members, and returns the best ones for each name in DNS.

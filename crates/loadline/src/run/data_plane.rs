@@ -4,16 +4,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use loadline_announce::{Announcer, Listening, Offer};
+use loadline_announce::{Announcer, DeletedPods, Listening, Offer};
+use loadline_fastpath::Kernel;
 use loadline_members::{Group, Limiter, Prober};
 use loadline_model::{BalancerId, BalancerSpec, BgpPlans, ListenerKey, ListenerPlan, SpecChanges};
 use loadline_proxy::{FrozenRelay, Listener, Proxy};
+use tokio::sync::oneshot;
 
 use super::budgets::Budgets;
 use super::candidates::candidates;
+use super::handover::tell_lingering;
 use super::kernel_path::KernelPath;
 use crate::cli::RunArgs;
 
@@ -43,6 +47,10 @@ pub struct DataPlane {
     listeners: HashMap<ListenerKey, Arc<Listener>>,
     /// Balancers with a listener that could not be bound.
     unbound: BTreeSet<BalancerId>,
+    /// Where lingering processes have their sockets. `None` once this process is one of them.
+    state_path: Option<PathBuf>,
+    /// The prober's thread ends when this is dropped.
+    probing: Option<oneshot::Sender<()>>,
 }
 
 pub struct Running {
@@ -64,9 +72,8 @@ impl DataPlane {
         // Probes have a thread of their own, so that a busy control loop can't make probes time out.
         let probes = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let prober = Prober::new(probes.handle().clone());
-        std::thread::Builder::new()
-            .name("prober".into())
-            .spawn(move || probes.block_on(std::future::pending::<()>()))?;
+        let (probing, has_ended) = oneshot::channel();
+        std::thread::Builder::new().name("prober".into()).spawn(move || probes.block_on(has_ended))?;
         Ok(Self {
             proxy: Proxy::start_with(
                 args.workers.map_or_else(std::thread::available_parallelism, Ok)?,
@@ -80,6 +87,8 @@ impl DataPlane {
             budgets: Budgets::default(),
             listeners: HashMap::new(),
             unbound: BTreeSet::new(),
+            state_path: Some(args.state.clone()),
+            probing: Some(probing),
         })
     }
 
@@ -124,6 +133,7 @@ impl DataPlane {
         }
         self.proxy.close(&closed);
         self.proxy.disconnect(&lost);
+        self.tell_lingering(&lost);
 
         let mut offers: BTreeMap<IpAddr, Option<Offer>> = lost.into_iter().map(|ip| (ip, None)).collect();
         for (id, spec) in changes {
@@ -225,13 +235,44 @@ impl DataPlane {
         self.prober.suspect(self.groups(on_node).flatten().collect::<Vec<_>>().iter().map(|member| &**member));
     }
 
-    /// Leaves new clients, and the kernel path, to a successor.
-    pub fn yield_clients(&mut self) {
-        self.kernel_path.kernel = None;
-        for bound in self.balancers.values_mut().flat_map(|running| running.listeners.values_mut()) {
-            bound.listener.yield_clients();
-            bound.steered = None;
+    /// Has new clients avoid these pods, as they will once the plan shows that the pods are terminating.
+    pub fn avoid_deleted(&mut self, pods: &DeletedPods) {
+        for listener in self.listeners.values() {
+            let config = listener.config();
+            let members = config.router.groups.iter().flat_map(Group::slots).map(|slot| &slot.member);
+            if members.filter(|member| member.set_deleted(pods.contains(member.address.ip()))).count() > 0 {
+                let kernel = self.kernel_path.kernel.iter_mut();
+                kernel.for_each(|kernel| kernel.set_members(listener.key, candidates(listener)));
+            }
         }
+    }
+
+    pub fn tell_lingering(&self, unreachable: &BTreeSet<IpAddr>) {
+        self.state_path.iter().for_each(|state| tell_lingering(state, unreachable));
+    }
+
+    /// Leaves new clients, and the kernel path, to a successor.
+    pub fn yield_clients(&self) {
+        self.kernel_path.kernel.iter().for_each(Kernel::pause);
+        self.listeners.values().for_each(|listener| listener.yield_clients());
+    }
+
+    /// Undoes [`yield_clients`](Self::yield_clients).
+    pub fn reclaim_clients(&mut self) {
+        self.listeners.values().for_each(|listener| listener.reclaim_clients());
+        self.proxy.pause_replies(false);
+        if let Some(Err(error)) = self.kernel_path.kernel.as_mut().map(Kernel::reclaim) {
+            tracing::error!("cannot take the kernel path back from the other process; restart Loadline: {error}");
+        }
+    }
+
+    /// Makes [`yield_clients`](Self::yield_clients) final. Only open TCP connections go on.
+    pub async fn leave_to_successor(&mut self) {
+        self.announcer.stop().await;
+        (self.kernel_path.kernel, self.state_path, self.probing) = (None, None, None);
+        let bound = self.balancers.values_mut().flat_map(|running| running.listeners.values_mut());
+        bound.for_each(|bound| bound.steered = None);
+        self.stop_listening();
     }
 
     pub fn listener_keys(&self) -> Vec<ListenerKey> {

@@ -11,6 +11,7 @@ pub mod handover;
 mod ingress_view;
 mod kernel_path;
 mod listener_view;
+mod moves;
 mod names;
 mod node;
 mod node_loop;
@@ -70,5 +71,10 @@ fn machine_name(args: &RunArgs) -> Result<String> {
 }
 
 async fn open_state(args: &RunArgs) -> Result<(Handover, StateDir)> {
-    Handover::open(&args.state, &machine_name(args)?, args.take_over).await
+    // A container's first process ignores a signal that it doesn't catch, and this may wait for ever.
+    let (machine, mut stop_signals) = (machine_name(args)?, signals::StopSignals::catch()?);
+    tokio::select! {
+        opened = Handover::open(&args.state, &machine, args.take_over) => opened,
+        () = stop_signals.next() => bail!("stopped while waiting for {}", args.state.display()),
+    }
 }

@@ -6,11 +6,12 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use loadline_announce::{Announcer, Peers};
+use loadline_announce::{Announcer, DeletedPods, Peers, Report};
 use loadline_fastpath::Kernel;
 use loadline_model::Classless;
 use loadline_planner::{Acme, Options, Planner, Site};
 use tokio::net::UnixStream;
+use tokio::sync::watch;
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
 
 use super::addresses::Addresses;
@@ -18,6 +19,7 @@ use super::data_plane::{DataPlane, PlanUpdate};
 use super::faults::{FaultEvents, Faults, Reported};
 use super::handover::{self, Handover};
 use super::kernel_path::{self, KernelPath};
+use super::moves::Moves;
 use super::peers::OtherMachines;
 use super::resolver::Resolver;
 use super::signals::StopSignals;
@@ -36,6 +38,8 @@ pub struct Node {
     pub peers: OtherMachines,
     pub admin: Admin,
     pub handover: Handover,
+    pub moves: Moves,
+    deleted_pods: watch::Receiver<DeletedPods>,
     resolver: Resolver,
     name_server: Option<NameServer>,
     reported_faults: Reported,
@@ -44,6 +48,7 @@ pub struct Node {
     /// The machine has had every balancer's plan from its source.
     pub is_plan_complete: bool,
     pub stop_timeout: Duration,
+    pub linger_timeout: Duration,
     pub stop_signals: StopSignals,
     ticks: Interval,
 }
@@ -111,13 +116,16 @@ impl Node {
         let mut node = Self {
             name_server: args.reading.dns_zone.as_ref().map(name_server).transpose()?,
             peers: OtherMachines::new(announcer.machines(), peer_address.is_some()),
+            deleted_pods: announcer.deleted_pods(),
+            moves: Moves::default(),
             data_plane: DataPlane::start(args, kernel_path, announcer).context("cannot start the workers")?,
             addresses: Addresses::new(reports),
             resolver: Resolver::default(),
             reported_faults: Reported::default(),
             is_ready: false,
             is_plan_complete: false,
-            stop_timeout: Duration::from_secs(args.stop_timeout.into()),
+            stop_timeout: args.stop_timeout(),
+            linger_timeout: args.linger_timeout(),
             name,
             planner,
             admin,
@@ -151,10 +159,10 @@ impl Node {
                 self.tick();
                 return Ok(Wake::Tick);
             }
-            reports = self.addresses.reports.recv() => {
-                let machine = Some(&self.name).filter(|_| self.peers.are_expected);
-                self.addresses.observe(reports.context("the announcer has stopped")?, machine, &mut self.planner);
-                self.weigh_addresses();
+            reports = self.addresses.reports.recv() => self.observe(reports.context("the announcer has stopped")?),
+            Ok(()) = self.deleted_pods.changed() => {
+                let pods = self.deleted_pods.borrow_and_update().clone();
+                self.data_plane.avoid_deleted(&pods);
             }
             hosts = self.data_plane.prober.next_changes() => self.data_plane.follow_health(hosts),
             Some(answer) = self.resolver.answers.recv() => self.resolver.take_answer(answer, &mut self.planner),
@@ -164,11 +172,19 @@ impl Node {
         Ok(Wake::Inputs)
     }
 
+    pub fn observe(&mut self, reports: Vec<Report>) {
+        let machine = Some(&self.name).filter(|_| self.peers.are_expected);
+        self.moves.begin(self.addresses.observe(reports, machine, &mut self.planner));
+        self.follow_moves();
+        self.weigh_addresses();
+    }
+
     fn tick(&mut self) {
         // Return freed memory now. The allocator would wait until it is next busy, which an idle process never is.
         mimalloc::collect(true);
         self.data_plane.retry_binds();
         self.drive_kernel(Kernel::tick);
+        self.follow_moves();
         self.planner.set_time(unix_time());
         self.weigh_addresses();
         self.data_plane.budgets.divide(&self.data_plane.balancers, &self.addresses);
@@ -231,6 +247,9 @@ impl Node {
     /// Tries the kernel path, unless that was done before. `lock` is the predecessor's.
     pub fn start_kernel(&mut self, lock: Option<OwnedFd>) {
         if self.data_plane.kernel_path.begin(lock) {
+            if let Some(leavers) = self.data_plane.kernel_path.kernel.as_ref().map(Kernel::leavers) {
+                self.data_plane.announcer.follow_leavers(move |machines| leavers.set(machines));
+            }
             self.follow_peers();
             if self.is_plan_complete {
                 self.data_plane.plan_is_complete();

@@ -41,6 +41,7 @@ impl<S: Source> NodeLoop<S> {
         tokio::select! {
             update = self.source.next() => {
                 let peers = self.source.apply(update?, &mut self.node.planner);
+                self.node.data_plane.announcer.tell_deleted(self.source.take_deleted_pods());
                 peers.into_iter().for_each(|peers| self.node.set_peers(peers));
                 Ok(Wake::Inputs)
             }
@@ -57,6 +58,7 @@ impl<S: Source> NodeLoop<S> {
         self.source.commit(&mut self.node.planner);
         let mut plan = self.node.plan_update();
         self.source.store_plan(&mut plan, &self.node.planner);
+        self.node.prepare_moves(&plan);
         self.node.data_plane.serve(plan);
         if is_first_plan {
             self.node.take_over().await?;
@@ -95,7 +97,8 @@ impl<S: Source> NodeLoop<S> {
 
     /// Ends this process after `successor` has taken over.
     async fn retire(mut self, successor: UnixStream) -> Result<()> {
-        self.source.leave(Ending::HandedOver, self.node.retire(successor)).await
+        let pod = self.source.own_pod();
+        self.source.leave(Ending::HandedOver, self.node.linger(successor, pod)).await
     }
 
     /// Ends this process with no successor.

@@ -24,6 +24,7 @@ impl Node {
             return Ok(());
         }
         if self.peers.are_expected || self.data_plane.has_bgp_peers() {
+            self.prepare_to_leave(self.addresses.states.keys().copied().collect());
             self.data_plane.announcer.withdraw();
             sleep(WITHDRAWAL_GRACE).await;
         }
@@ -39,6 +40,10 @@ impl Node {
                 () = sleep(Duration::from_millis(50)) => {}
             }
         }
+        while let Ok(reports) = self.addresses.reports.try_recv() {
+            self.observe(reports);
+        }
+        self.end_moves();
         let removed =
             self.data_plane.kernel_path.kernel.take().filter(|_| is_uninstalled).map_or(Ok(()), Kernel::remove);
         self.data_plane.clear();

@@ -3,14 +3,15 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use loadline_lab::client::{UdpClient, ask, connect, resolve};
+use loadline_lab::client::{UdpClient, ask, connect, resolve, who};
 use loadline_lab::load::Load;
 use loadline_lab::pki::Authority;
 use loadline_lab::process::{Process, output};
-use loadline_lab::scripted;
+use loadline_lab::streams::Streams;
 use loadline_lab::wait::{until, until_equal, until_err};
+use loadline_lab::{scripted, websocket};
 use macro_rules_attribute::apply;
 use rustix::process::Signal;
 use serde_json::json;
@@ -98,7 +99,7 @@ fn a_successor_that_fails_to_start_leaves_the_old_one_serving_and_following_edit
         assert!(said.contains(words), "{said}");
     }
     site.apply(&Service::new("web", &[]).members(&[b.address]));
-    until_equal(|| loadline_lab::client::who(web).unwrap(), "b");
+    until_equal(|| who(web).unwrap(), "b");
     load.assert_no_failure();
 }
 
@@ -211,4 +212,96 @@ fn bytes_that_wait_in_the_proxy_during_a_handover_all_arrive_in_order() {
     stream.read_to_end(&mut echoed).unwrap();
     assert_eq!(echoed.len(), written);
     assert!(echoed == stream_part(0, written), "the bytes were damaged");
+}
+
+#[apply(http_test)]
+fn udp_flows_and_plain_websockets_move_and_tls_goes_on_in_a_process_that_lingers() {
+    let (mut site, ca) = (Site::empty(), Authority::default());
+    let (backend, echo) = (site.backend("a"), websocket::echo_server(site.ip(250)));
+    site.put("secret", &[ca.issue("shop.test").secret("shop", "")]);
+    let (http, https) = ([("protocol", "http")], [("protocol", "http"), ("certificates", "shop")]);
+    let chat = site.serve(&Service::new("chat", &http).members(&[echo]));
+    let udp = site.serve(&Service::new("udp", &[]).udp().members(&[backend.address]));
+    let secure_chat = site.serve(&Service::new("secure-chat", &https).members(&[echo]));
+    let secure = site.serve(&Service::new("secure", &https).members(&[backend.address]));
+    let [mut moving, mut staying] = [(); 2].map(|()| Streams::default());
+    moving.websocket("a WebSocket", connect(chat).unwrap());
+    (0..4).for_each(|_| moving.udp("a UDP flow", udp));
+    staying.websocket("a WebSocket with TLS", ca.client().connect(secure_chat, "shop.test").unwrap());
+    staying.download("a download", ca.client().connect(secure, "shop.test").unwrap());
+
+    let mut first = replace(&mut site, "one", &["--workers=2"]);
+    first.signal(Signal::TERM);
+    // The second process has only what can move, so nothing keeps it.
+    hand_over(&mut site, "two");
+    assert!(first.exit_status().is_none());
+    staying.assert_intact();
+    assert!(until("its end", || first.exit_status(), Option::is_some).unwrap().success());
+    moving.assert_intact();
+}
+
+/// Starts a successor, and returns it after `delay`, or with `None` as soon as it has taken over.
+fn begin_handover(site: &Site, round: u32, delay: Option<Duration>) -> Process {
+    let new = Process::start(&mut successor(site, &["--workers=2"]), &site.home.path().join(format!("log-{round}")));
+    match delay {
+        Some(delay) => std::thread::sleep(delay),
+        None => drop(until("its takeover", || new.log(), |log| log.contains("has taken over"))),
+    }
+    new
+}
+
+/// Times that are spread over a handover, as long as one takes on this machine now, and then its end.
+fn moments_of_a_handover(site: &mut Site) -> impl Iterator<Item = (u32, Option<Duration>)> + use<> {
+    const STEPS: u32 = 16;
+    let start = Instant::now();
+    let new = begin_handover(site, 0, None);
+    let whole = start.elapsed();
+    let mut old = site.process.replace(new).unwrap();
+    until("the old process's exit", || old.exit_status(), Option::is_some);
+    (1..=STEPS + 3).map(move |step| (step, (step <= STEPS).then(|| whole * step / STEPS)))
+}
+
+/// The process must answer, and follow an edit.
+fn assert_serves(site: &Site, web: SocketAddr, name: &str) {
+    let backend = site.backend(name);
+    site.apply(&Service::new("web", &[]).members(&[backend.address]));
+    until_equal(|| who(web).unwrap_or_default(), name);
+    until_equal(|| site.status()["ready"].clone(), true);
+}
+
+#[test]
+fn killing_the_old_process_at_any_step_leaves_the_new_one_serving() {
+    let mut site = Site::empty();
+    let web = site.serve(&Service::new("web", &[("probe", "none")]).members(&[site.dead_member()]));
+    for (round, delay) in moments_of_a_handover(&mut site) {
+        site.process = Some(begin_handover(&site, round, delay));
+        assert_serves(&site, web, &format!("member-{round}"));
+    }
+}
+
+#[test]
+fn killing_the_new_process_at_any_step_leaves_the_old_one_serving_with_its_udp_flows() {
+    let mut site = Site::empty();
+    let web = site.serve(&Service::new("web", &[("probe", "none")]).members(&[site.dead_member()]));
+    let backend = site.backend("a");
+    let flow = UdpClient::new(site.serve(&Service::new("udp", &[]).udp().members(&[backend.address])));
+    let mut resumed_after_takeover = 0;
+    for (round, delay) in moments_of_a_handover(&mut site) {
+        let (port, outcomes) = (flow.seen_port().unwrap(), site.process().log().matches("this one goes on").count());
+        let new = begin_handover(&site, round, delay);
+        new.signal(Signal::KILL);
+        if new.log().contains("has taken over") {
+            let is_decided =
+                |log: &String| log.matches("this one goes on").count() > outcomes || log.contains("has handed over");
+            // On a busy machine the kill may come after the handover is final, and is then a crash like any other.
+            if until("the old one's verdict", || site.process().log(), is_decided).contains("has handed over") {
+                site.start();
+                continue;
+            }
+            resumed_after_takeover += 1;
+        }
+        assert_serves(&site, web, &format!("member-{round}"));
+        assert_eq!(flow.seen_port().unwrap(), port);
+    }
+    assert!(resumed_after_takeover > 0);
 }

@@ -158,11 +158,9 @@ fn loadlines_own_errors_say_why_in_a_header_and_in_the_log() {
     let dead =
         site.serve(&Service::new("dead", &[("protocol", "http"), ("probe", "none")]).members(&[site.dead_member()]));
     assert_eq!(proxy_error(&send(&mut connect(dead).unwrap(), GET).unwrap()), (502, "connection_refused"));
-    let log = site.process().log();
-    assert!(
-        log.contains("answered 503: no member is healthy") && log.contains(&format!("member={}", site.dead_member())),
-        "{log}"
-    );
+    // Another thread writes the log, so a line may follow its response.
+    let lines = ["answered 503: no member is healthy".into(), format!("member={}", site.dead_member())];
+    until("both errors", || site.process().log(), |log| lines.iter().all(|line| log.contains(line)));
 }
 
 #[apply(http_test)]
@@ -211,6 +209,23 @@ fn a_request_on_a_connection_that_the_member_is_closing_is_replayed_only_if_that
     assert_eq!(proxy_error(&send(&mut closed_on(fresh, POST), "").unwrap()), (502, "connection_terminated"));
     member.set_nonblocking(true).unwrap();
     assert!(member.accept().is_err(), "the POST was sent again");
+}
+
+#[apply(http_test)]
+fn an_idempotent_request_is_sent_with_its_body_to_up_to_four_members() {
+    const PUT: &str = "PUT / HTTP/1.1\r\nHost: lab\r\nContent-Length: 4\r\n\r\nbody";
+    let (mut site, (told, bodies)) = (Site::empty(), std::sync::mpsc::channel());
+    let closing = |told: std::sync::mpsc::Sender<[u8; 4]>| {
+        loadline_lab::scripted::member(site.ip(250), move |stream| {
+            let mut body = [0; 4];
+            read_head(stream).and_then(|_| stream.read_exact(&mut body)).unwrap();
+            told.send(body).unwrap();
+        })
+    };
+    let members = [(); 5].map(|()| closing(told.clone()));
+    let web = site.serve(&http(&[("probe", "none")]).members(&members));
+    assert_eq!(proxy_error(&send(&mut connect(web).unwrap(), PUT).unwrap()), (502, "connection_terminated"));
+    assert_eq!(bodies.try_iter().collect::<Vec<_>>(), [*b"body"; 4]);
 }
 
 #[apply(http_test)]

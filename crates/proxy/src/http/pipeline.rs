@@ -178,8 +178,8 @@ impl<F: FrontEnd> Exchange<'_, F> {
             session.finish(reason);
             return false;
         }
-        if session.listener.is_closed() {
-            session.finish(CloseReason::ListenerClosed);
+        if let Some(reason) = session.reason_to_leave() {
+            session.finish(reason);
         } else if config.http.is_none() || config.terminates_tls() != info.has_tls {
             session.finish(CloseReason::ProtocolChanged);
         }

@@ -14,6 +14,7 @@ pub use config::Config;
 use loadline_members::{Direction, Limiter, Moment, Pace, Prober, SharedMoment};
 use loadline_model::{ListenerKey, ListenerPlan, RouteTable};
 pub(crate) use tls_hosts::{TlsHost, TlsHosts};
+use tokio::sync::Notify;
 
 use crate::http::FrontEndKind;
 
@@ -33,6 +34,7 @@ pub struct Listener {
     pace: Pace,
     /// When the listener stopped taking new clients, or [`Moment::NEVER`] while it takes them.
     pub(crate) closed_at: SharedMoment,
+    reopened: Notify,
     /// Before this time, a further failure is counted and not logged.
     pub(crate) quiet_until: SharedMoment,
 }
@@ -76,6 +78,7 @@ impl Listener {
             budget: ArcSwapOption::empty(),
             pace: Pace::default(),
             closed_at: SharedMoment::new(Moment::NEVER),
+            reopened: Notify::new(),
             quiet_until: SharedMoment::new(Moment::ZERO),
         }
     }
@@ -91,14 +94,23 @@ impl Listener {
         self.closed_at.set(Moment::now());
     }
 
+    /// Undoes [`yield_clients`](Self::yield_clients).
+    pub fn reclaim_clients(&self) {
+        self.closed_at.set(Moment::NEVER);
+        self.reopened.notify_waiters();
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.closed_at.get() != Moment::NEVER
     }
 
-    /// Returns at once, or never if the listener takes no more clients.
+    /// Waits for as long as the listener takes no clients.
     pub(crate) async fn unless_closed(&self) {
-        if self.is_closed() {
-            std::future::pending().await
+        while self.is_closed() {
+            let reopened = Box::pin(self.reopened.notified());
+            if self.is_closed() {
+                reopened.await;
+            }
         }
     }
 

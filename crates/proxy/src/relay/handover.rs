@@ -1,7 +1,7 @@
 //! Stops a plain TCP relay in one process, and goes on with it in another.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -46,6 +46,7 @@ pub(super) fn keep(worker: &Worker, session: &Session, halves: Halves, sockets: 
         drain_timeout: group.map_or(Seconds(0), |group| group.policy.drain_timeout),
         age: session.logged_age(),
         halves,
+        idle_timeout: session.idle_timeout.get(),
     };
     worker.frozen.borrow_mut().push((state, sockets));
     Ok(())
@@ -63,11 +64,13 @@ pub(crate) fn resume(worker: &Rc<Worker>, listener: &Arc<Listener>, (state, sock
     let member = member.unwrap_or_else(|| InUse::draining(state.member, Moment::now() + state.drain_timeout));
     let (flow, history) =
         (Flow { client: state.client, listener: state.local }, state.halves.each_ref().map(Half::bytes));
-    let (owned_worker, halves) = (Rc::clone(worker), state.halves);
+    let (owned_worker, halves, descriptor) = (Rc::clone(worker), state.halves, sockets[0].as_raw_fd());
     let session = worker.sessions.start(permit, listener, &config, flow, |session| async move {
         let [Ok(client), Ok(member)] = sockets.map(|socket| register(socket, BOTH_WAYS)) else { return };
         SocketRelay::with_halves(&owned_worker, &session, [client, member], halves).run().await;
     });
+    session.note_socket(descriptor);
+    session.idle_timeout.set(state.idle_timeout);
     session.inherit_history(history, state.age);
     let _ = session.member.set(member);
 }

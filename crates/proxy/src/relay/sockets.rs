@@ -145,6 +145,7 @@ impl Drop for SocketRelay<'_> {
                 .and_then(|(halves, sockets)| handover::keep(self.worker, self.session, halves, sockets))
                 .is_err(),
             Some(CloseReason::Barred | CloseReason::OwnerChanged | CloseReason::ProtocolChanged) => true,
+            Some(CloseReason::ClientUnreachable) => true,
             _ => self.session.member.get().is_some_and(|member| member.is_removed()),
         };
         for index in 0..2 {

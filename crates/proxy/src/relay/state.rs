@@ -26,6 +26,9 @@ pub struct RelayState {
     /// How long the connection has been open, if its listener keeps an access log.
     pub(super) age: Option<Duration>,
     pub(super) halves: Halves,
+    /// The idle timeout of the route that has upgraded the connection, if that has its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) idle_timeout: Option<Seconds>,
 }
 
 impl RelayState {

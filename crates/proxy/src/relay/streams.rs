@@ -1,4 +1,4 @@
-//! Drives a relay between two streams that pass through Loadline's memory: those with TLS, and upgraded HTTP ones.
+//! Drives a relay between two streams that pass through Loadline's memory, since one of them has TLS.
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
@@ -6,12 +6,41 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use loadline_members::MemberStream;
+use tokio::net::TcpStream;
 
+use super::SocketRelay;
 use super::state::{Action, Half};
 use crate::session::{CloseReason, Session};
-use crate::stream::{Stream, poll_read_with};
-use crate::tcp::reset_on_close;
+use crate::socket::{Socket, register};
+use crate::stream::{ClientStream, Stream, poll_read_with};
+use crate::tcp::{BOTH_WAYS, reset_on_close};
 use crate::worker::Worker;
+
+/// Relays a connection that HTTP has upgraded. With no TLS on either side it is plain TCP from here on, and so can move
+/// to another process.
+pub(crate) async fn relay_upgraded(
+    worker: &Worker,
+    session: &Session,
+    client: impl ClientStream,
+    member: MemberStream,
+    first: [Vec<u8>; 2],
+) {
+    let MemberStream::Plain(member) = member else {
+        return relay_streams(worker, session, client, member, first).await;
+    };
+    match client.into_bare() {
+        Ok(client) => {
+            let [Ok(client), Ok(member)] = [client, member].map(into_socket) else { return };
+            let halves = first.map(|bytes| Half::new(bytes, 0));
+            SocketRelay::with_halves(worker, session, [client, member], halves).run().await;
+        }
+        Err(client) => relay_streams(worker, session, client, MemberStream::Plain(member), first).await,
+    }
+}
+
+fn into_socket(stream: TcpStream) -> io::Result<Socket> {
+    register(stream.into_std()?.into(), BOTH_WAYS)
+}
 
 /// Relays until both sides have ended. `first` has bytes that were read already, from the client and from the member.
 pub(crate) async fn relay_streams(

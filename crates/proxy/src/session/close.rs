@@ -24,6 +24,8 @@ pub(crate) enum CloseReason {
     ProtocolChanged,
     ListenerClosed,
     AddressRemoved,
+    AddressMoved,
+    ClientUnreachable,
     /// A UDP flow has made room for a newer one, or moves to another member.
     Replaced,
     MemberUnreachable,
@@ -51,6 +53,8 @@ impl fmt::Display for CloseReason {
             Self::ProtocolChanged => "the listener speaks another protocol now",
             Self::ListenerClosed => "its listener was removed, or this process is stopping or handing over",
             Self::AddressRemoved => "its address was removed",
+            Self::AddressMoved => "another machine holds its address now",
+            Self::ClientUnreachable => "its address has moved, and the client's packets no longer arrive",
             Self::Replaced => "a newer flow took its place",
             Self::MemberUnreachable => "the member is unreachable",
             Self::HandedOver => "it goes on in the next process",

@@ -3,11 +3,13 @@
 
 mod admission;
 mod close;
+mod reachability;
 mod requests;
 mod table;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::net::SocketAddr;
+use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -18,7 +20,7 @@ pub(crate) use admission::Admission;
 pub(crate) use close::CloseReason;
 use loadline_http::ShownCertificate;
 use loadline_members::{Direction, Flow, InUse, Moment};
-use loadline_model::{Owner, TlsMode};
+use loadline_model::{Owner, Seconds, TlsMode};
 pub(crate) use requests::Requests;
 pub(crate) use table::{OpenSession, Sessions};
 use tokio::task::AbortHandle;
@@ -38,6 +40,12 @@ pub(crate) struct Session {
     pub requests: RefCell<Option<Rc<Requests>>>,
     /// The session is a relay between two plain sockets, which another process can take over.
     pub is_movable: Cell<bool>,
+    /// This replaces the listener's idle timeout, once a request has switched protocols.
+    pub idle_timeout: Cell<Option<Seconds>>,
+    /// Another machine holds the address now.
+    is_sent_away: Cell<bool>,
+    /// The client's TCP socket, which the session's task owns. It is negative for a UDP flow.
+    socket: Cell<RawFd>,
     admission: RefCell<Admission>,
     task: OnceCell<AbortHandle>,
     close_reason: Cell<Option<CloseReason>>,
@@ -71,6 +79,9 @@ impl Session {
             member: OnceCell::new(),
             requests: RefCell::new(None),
             is_movable: Cell::new(false),
+            idle_timeout: Cell::new(None),
+            is_sent_away: Cell::new(false),
+            socket: Cell::new(-1),
             admission: RefCell::new(Admission::new(config)),
             task: OnceCell::new(),
             close_reason: Cell::new(None),
@@ -89,6 +100,16 @@ impl Session {
     /// Notes that the connection goes on to a member with its handshake. `chosen` must come from `config`.
     pub fn note_passthrough(&self, chosen: ChosenHost, config: &Config) {
         self.admission.replace(Admission::by_host(chosen, config));
+    }
+
+    pub fn note_socket(&self, socket: RawFd) {
+        self.socket.set(socket);
+    }
+
+    /// Why an HTTP client should make its next request on a new connection, if it should.
+    pub fn reason_to_leave(&self) -> Option<CloseReason> {
+        let moved = self.is_sent_away.get().then_some(CloseReason::AddressMoved);
+        self.listener.is_closed().then_some(CloseReason::ListenerClosed).or(moved)
     }
 
     pub fn has_tls(&self) -> bool {
@@ -181,6 +202,7 @@ impl Session {
     }
 
     fn close(&self) {
+        self.socket.set(-1);
         self.report_counts();
         let (member, reason) = (self.member.get().map(|member| member.address), self.close_reason.get());
         tracing::debug!(

@@ -7,7 +7,6 @@ use std::task::Waker;
 use std::time::Duration;
 
 use loadline_members::Moment;
-use loadline_model::Seconds;
 use slab::Slab;
 
 use super::add;
@@ -24,8 +23,6 @@ pub(crate) struct Requests {
     pub may_be_uploading: Cell<bool>,
     /// A guard has refused that request, and the client may send all of its body before it reads the answer.
     pub has_refused_upload: Cell<bool>,
-    /// This replaces the listener's idle timeout, once a request has switched protocols.
-    pub upgrade_timeout: Cell<Option<Seconds>>,
     /// A request that has switched protocols counts towards its client's limits until the connection ends.
     pub upgrade_places: Cell<Option<Box<Places>>>,
     /// Connections to members that carry this client's PROXY header or login. They end with the client's connection.
@@ -47,7 +44,6 @@ impl Requests {
             waiting: RefCell::default(),
             may_be_uploading: Cell::new(false),
             has_refused_upload: Cell::new(false),
-            upgrade_timeout: Cell::new(None),
             upgrade_places: Cell::new(None),
             private_pool: Rc::new(Pool::new(budget)),
             must_finish: Cell::new(false),

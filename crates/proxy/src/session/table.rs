@@ -10,6 +10,7 @@ use loadline_members::{Flow, Moment};
 use slab::Slab;
 use tokio::task::spawn_local;
 
+use super::reachability::ClientTests;
 use super::{CloseReason, Session};
 use crate::budget::{ConnectionBudget, Permit};
 use crate::http::Pool;
@@ -26,6 +27,7 @@ pub(crate) struct Sessions {
     pub budget: ConnectionBudget,
     /// The worker's idle connections to members. They are closed when new clients need their files.
     pub pool: Rc<Pool>,
+    tests: ClientTests,
 }
 
 /// Keeps a session in the table. The session's task holds it, so the session ends when the task does.
@@ -39,7 +41,7 @@ impl Sessions {
     /// `capacity` is how many connections and flows the worker may have.
     pub fn new(capacity: usize) -> Self {
         let budget = ConnectionBudget::new(capacity);
-        Self { open: Rc::default(), pool: Rc::new(Pool::new(&budget)), budget }
+        Self { open: Rc::default(), pool: Rc::new(Pool::new(&budget)), budget, tests: ClientTests::default() }
     }
 
     /// Takes a permit, and one of the balancer's connections. The session that is started with them gives both back.
@@ -80,7 +82,18 @@ impl Sessions {
         open.iter().filter(|(_, session)| is_chosen(session)).inspect(|(_, session)| session.end(reason)).count()
     }
 
+    pub fn send_away(&self, is_chosen: impl Fn(&Session) -> bool) {
+        let open = self.open.borrow();
+        open.iter().filter(|(_, session)| is_chosen(session)).for_each(|(_, session)| session.is_sent_away.set(true));
+    }
+
+    pub fn test_clients(&self, is_chosen: impl Fn(&Session) -> bool) {
+        let open = self.open.borrow();
+        open.iter().filter(|(_, session)| is_chosen(session)).for_each(|(_, session)| self.tests.begin(session));
+    }
+
     pub fn sweep(&self, now: Moment) {
+        self.tests.conclude(now);
         self.budget.sweep();
         self.pool.sweep(now);
         for (_, session) in self.open.borrow().iter() {
@@ -106,8 +119,8 @@ impl Sessions {
 
 fn enforce_timeouts(session: &Session, config: &Config, now: Moment) {
     let (last_active, is_closed) = (session.last_active.get(), session.listener.is_closed());
-    let upgrade_timeout = session.member.get().and_then(|_| session.requests.borrow().as_ref()?.upgrade_timeout.get());
-    let idle_from = last_active + upgrade_timeout.unwrap_or(config.idle_timeout);
+    let own_timeout = session.member.get().and(session.idle_timeout.get());
+    let idle_from = last_active + own_timeout.unwrap_or(config.idle_timeout);
     let is_waiting = session.requests.borrow().as_ref().map(|requests| !requests.waiting.borrow().is_empty());
     match (session.member.get(), is_waiting) {
         (Some(member), _) if member.is_cut_off(now) => session.end(CloseReason::DrainOver),

@@ -10,7 +10,7 @@ mod secure;
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -26,7 +26,7 @@ use tokio::io::Interest;
 use crate::listener::{Config, Listener, count};
 use crate::relay::SocketRelay;
 use crate::session::{CloseReason, OpenSession, Session};
-use crate::socket::{Socket, register};
+use crate::socket::{ListenerSocket, Socket, register};
 use crate::worker::Worker;
 
 pub(crate) const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
@@ -37,17 +37,22 @@ const ACCEPTS_A_TURN: usize = 64;
 const PAUSE_WHEN_SHORT: Duration = Duration::from_millis(100);
 const AT_LIMIT: &str = "a limit on connections or files is reached";
 
-pub(crate) async fn serve(worker: Rc<Worker>, listener: Arc<Listener>, socket: Rc<Socket>) -> io::Result<Infallible> {
+pub(crate) async fn serve(
+    worker: Rc<Worker>,
+    listener: Arc<Listener>,
+    socket: ListenerSocket,
+    spreads: bool,
+) -> io::Result<Infallible> {
     'waiting: loop {
         let mut ready = socket.readable().await?;
         listener.unless_closed().await;
         for _ in 0..ACCEPTS_A_TURN {
-            match acceptfrom_with(&*socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
-                Ok((stream, peer)) => {
-                    if let Some(client) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) {
-                        admit(&worker, &listener, stream, client);
-                    }
-                }
+            match acceptfrom_with(&socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
+                Ok((stream, peer)) => match peer.and_then(|peer| SocketAddr::try_from(peer).ok()) {
+                    Some(client) if spreads => worker.spread(&listener, stream, client),
+                    Some(client) => admit(&worker, &listener, stream, client),
+                    None => {}
+                },
                 Err(Errno::AGAIN) => {
                     ready.clear_ready();
                     continue 'waiting;
@@ -61,7 +66,7 @@ pub(crate) async fn serve(worker: Rc<Worker>, listener: Arc<Listener>, socket: R
     }
 }
 
-fn admit(worker: &Rc<Worker>, listener: &Arc<Listener>, stream: OwnedFd, client: SocketAddr) {
+pub(crate) fn admit(worker: &Rc<Worker>, listener: &Arc<Listener>, stream: OwnedFd, client: SocketAddr) {
     let config = listener.config.load();
     let asked_for = config.range.as_ref().and_then(|_| rustix::net::getsockname(&stream).ok()?.try_into().ok());
     let flow = Flow { client, listener: asked_for.unwrap_or(listener.key.address) };
@@ -77,8 +82,8 @@ fn admit_client(worker: &Rc<Worker>, listener: &Arc<Listener>, config: &Config, 
     let (refusals, reason) = if !config.allow.admits(flow.client.ip()) && !may_be_ca() {
         (&listener.counters.refused_by_access, "the listener's access rules bar the client")
     } else if let Some(permit) = worker.sessions.take_permit(listener, config.rate) {
-        let (sessions, worker) = (&worker.sessions, Rc::clone(worker));
-        match config.http.is_some() || config.terminates_tls() {
+        let (sessions, worker, descriptor) = (&worker.sessions, Rc::clone(worker), stream.as_raw_fd());
+        let session = match config.http.is_some() || config.terminates_tls() {
             true if config.tls_hosts.as_ref().is_some_and(|hosts| hosts.has_passthrough) => {
                 sessions
                     .start(permit, listener, config, flow, |session| passthrough::serve(worker, session, stream, flow))
@@ -88,7 +93,7 @@ fn admit_client(worker: &Rc<Worker>, listener: &Arc<Listener>, config: &Config, 
             }
             false => sessions.start(permit, listener, config, flow, |session| forward(worker, session, stream, flow)),
         };
-        return;
+        return session.note_socket(descriptor);
     } else {
         (&listener.counters.refused_at_limit, AT_LIMIT)
     };

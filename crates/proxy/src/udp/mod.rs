@@ -1,6 +1,7 @@
 //! Forwards UDP. Each client address and port is a flow, with its own socket towards one member.
 
 mod batch;
+mod handover;
 mod raw;
 mod replies;
 
@@ -13,9 +14,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use batch::Batch;
+pub use handover::FlowState;
 use hashlink::LinkedHashMap;
 use loadline_http::MatchInput;
-use loadline_members::{Direction, Flow, Health, Moment, is_own_fault};
+use loadline_members::{Direction, Flow, Health, InUse, Moment, is_own_fault};
 pub(crate) use raw::RawSender;
 pub(crate) use replies::Replies;
 use replies::Return;
@@ -23,9 +25,10 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, SocketType, connect, send};
 use tokio::task::yield_now;
 
+use crate::budget::Permit;
 use crate::listener::{Config, Listener, count};
 use crate::session::{CloseReason, OpenSession, Session};
-use crate::socket::{Socket, towards};
+use crate::socket::{ListenerSocket, towards};
 use crate::worker::Worker;
 
 /// A listener may have this many flows on a worker however busy the worker is, so that a flood on one listener can't
@@ -39,7 +42,7 @@ struct Port {
     worker: Rc<Worker>,
     listener: Arc<Listener>,
     /// The socket is bound to the listener's address, so replies come from the address that the client sent to.
-    socket: Rc<Socket>,
+    socket: ListenerSocket,
     /// Sends the replies instead of `socket`, if that socket is on another port and clients are steered to it.
     sender: Option<Arc<RawSender>>,
     /// The flow whose client has been silent for longest comes first.
@@ -51,7 +54,7 @@ type Ends = (SocketAddr, u16);
 
 struct OpenFlow {
     session: Rc<Session>,
-    upstream: Rc<OwnedFd>,
+    upstream: Arc<OwnedFd>,
 }
 
 impl Drop for OpenFlow {
@@ -63,13 +66,15 @@ impl Drop for OpenFlow {
 pub(crate) async fn serve(
     worker: Rc<Worker>,
     listener: Arc<Listener>,
-    socket: Rc<Socket>,
+    socket: ListenerSocket,
     sender: Option<Arc<RawSender>>,
+    inherited: Vec<(FlowState, OwnedFd)>,
 ) -> io::Result<Infallible> {
     if sender.is_some() {
         batch::report_ports(socket.get_ref(), listener.key.address.is_ipv4())?;
     }
     let port = Rc::new(Port { worker, listener, socket, sender, flows: RefCell::default() });
+    inherited.into_iter().for_each(|(state, upstream)| port.resume(&state, upstream));
     loop {
         let mut ready = port.socket.readable().await?;
         port.listener.unless_closed().await;
@@ -85,7 +90,7 @@ impl Port {
     /// Returns whether more may be queued.
     fn forward_batch(self: &Rc<Self>) -> bool {
         let batch = &mut *self.worker.udp.borrow_mut();
-        if let Err(error) = batch.receive(&*self.socket) {
+        if let Err(error) = batch.receive(&self.socket) {
             return error.kind() != io::ErrorKind::WouldBlock;
         }
         let config = self.listener.config.load();
@@ -127,7 +132,7 @@ impl Port {
             return None;
         };
         let upstream = match connected_socket(config.target(member.address, flow.listener)) {
-            Ok(socket) => Rc::new(socket),
+            Ok(socket) => socket,
             Err(error) if is_own_fault(&error) => {
                 count(&counters.refused_at_limit);
                 return None;
@@ -142,9 +147,20 @@ impl Port {
             count(&counters.refused_at_limit);
             return None;
         };
-        let mut is_watched = false;
+        self.start(config, flow, member, upstream, permit)
+    }
+
+    fn start(
+        self: &Rc<Self>,
+        config: &Config,
+        flow: Flow,
+        member: InUse,
+        upstream: OwnedFd,
+        permit: Permit,
+    ) -> Option<OpenFlow> {
+        let (upstream, ends, mut is_watched) = (Arc::new(upstream), (flow.client, flow.listener.port()), false);
         let session = self.worker.sessions.start(permit, &self.listener, config, flow, |session| {
-            let (port, upstream, last_round) = (Rc::downgrade(self), Rc::clone(&upstream), Cell::new(0));
+            let (port, upstream, last_round) = (Rc::downgrade(self), Arc::clone(&upstream), Cell::new(0));
             let place = self.worker.replies.watch(Return {
                 port,
                 session: Rc::clone(&session.session),
@@ -198,7 +214,7 @@ impl Drop for FlowGuard {
         if let Some(port) = port.upgrade() {
             let mut flows = port.flows.borrow_mut();
             // The client may have a newer flow by now.
-            if flows.get(&ends).is_some_and(|flow| Rc::ptr_eq(&flow.upstream, &upstream)) {
+            if flows.get(&ends).is_some_and(|flow| Arc::ptr_eq(&flow.upstream, &upstream)) {
                 flows.remove(&ends);
             }
         }

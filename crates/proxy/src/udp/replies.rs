@@ -9,16 +9,18 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use loadline_members::{Direction, Moment};
 use rustix::event::{Timespec, epoll};
 use rustix::net::{MMsgHdr, RecvFlags, SendAncillaryBuffer, SendFlags, SocketAddrAny, recv, sendmmsg};
 use slab::Slab;
 use tokio::io::Interest;
+use tokio::sync::Notify;
 use tokio::task::yield_now;
 
 use super::batch::DATAGRAM_SIZE;
-use super::{Ends, Port, is_unreachable};
+use super::{Ends, FlowState, Port, is_unreachable};
 use crate::session::{CloseReason, Session};
 use crate::socket::{Socket, register};
 
@@ -30,6 +32,8 @@ const DATAGRAMS_OF_A_STREAM: usize = 16;
 pub(crate) struct Replies {
     epoll: Socket,
     flows: RefCell<Slab<Return>>,
+    is_paused: Cell<bool>,
+    resumed: Notify,
 }
 
 /// The state that is needed to send one flow's replies to its client.
@@ -37,7 +41,7 @@ pub(super) struct Return {
     /// The reference is weak, so that closing the listener frees its port at once.
     pub port: Weak<Port>,
     pub session: Rc<Session>,
-    pub upstream: Rc<OwnedFd>,
+    pub upstream: Arc<OwnedFd>,
     pub ends: Ends,
     pub last_round: Cell<u64>,
 }
@@ -52,7 +56,17 @@ struct Outbox {
 impl Replies {
     pub fn new() -> io::Result<Self> {
         let epoll = register(epoll::create(epoll::CreateFlags::CLOEXEC)?, Interest::READABLE)?;
-        Ok(Self { epoll, flows: RefCell::default() })
+        Ok(Self { epoll, flows: RefCell::default(), is_paused: Cell::new(false), resumed: Notify::new() })
+    }
+
+    pub fn flows(&self) -> Vec<(FlowState, Arc<OwnedFd>)> {
+        let flows = self.flows.borrow();
+        flows.iter().filter_map(|(_, flow)| Some((FlowState::of(flow)?, Arc::clone(&flow.upstream)))).collect()
+    }
+
+    pub fn pause(&self, is_paused: bool) {
+        self.is_paused.set(is_paused);
+        self.resumed.notify_one();
     }
 
     /// Starts to watch a flow, and returns the number to [`forget`](Self::forget) it by.
@@ -73,6 +87,9 @@ impl Replies {
         let mut outbox = Outbox { port: None, bytes: vec![0; 2 * DATAGRAM_SIZE].into(), datagrams: Vec::new() };
         let mut rounds = 2..;
         while let Ok(mut ready) = self.epoll.readable().await {
+            while self.is_paused.get() {
+                self.resumed.notified().await;
+            }
             if rounds.by_ref().take(ROUNDS_A_TURN).all(|round| self.serve_round(round, &mut outbox)) {
                 yield_now().await;
             } else {

@@ -19,10 +19,11 @@ const SOCKETS_A_MESSAGE: usize = 250;
 const SPACE: usize = rustix::cmsg_space!(ScmRights(SOCKETS_A_MESSAGE));
 const MAX_HEAD: u32 = 64 << 20;
 
-#[derive(Debug, Default)]
-pub struct HandoverMessage {
+/// A message that is sent may borrow its sockets, so sending needs no files.
+#[derive(Debug)]
+pub struct HandoverMessage<S = OwnedFd> {
     pub facts: Value,
-    pub sockets: BTreeMap<String, Vec<OwnedFd>>,
+    pub sockets: BTreeMap<String, Vec<S>>,
 }
 
 /// The JSON part of a message. A later release must be able to read it.
@@ -32,7 +33,7 @@ struct Head {
     counts: BTreeMap<String, usize>,
 }
 
-impl HandoverMessage {
+impl<S: AsFd> HandoverMessage<S> {
     pub async fn send(&self, stream: &mut UnixStream) -> io::Result<()> {
         let counts = self.sockets.iter().map(|(name, sockets)| (name.clone(), sockets.len())).collect();
         let head = serde_json::to_vec(&Head { facts: self.facts.clone(), counts })?;
@@ -49,6 +50,12 @@ impl HandoverMessage {
         }
         Ok(())
     }
+}
+
+impl HandoverMessage {
+    pub fn without_sockets(facts: Value) -> Self {
+        Self { facts, sockets: BTreeMap::new() }
+    }
 
     pub async fn receive(stream: &mut UnixStream) -> io::Result<Self> {
         let mut head = vec![0; stream.read_u32().await?.min(MAX_HEAD) as usize];
@@ -59,7 +66,11 @@ impl HandoverMessage {
             let receive = || {
                 let mut space = [MaybeUninit::uninit(); SPACE];
                 let mut control = RecvAncillaryBuffer::new(&mut space);
-                recvmsg(&*stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+                if recvmsg(&*stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes
+                    == 0
+                {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
                 if let Some(RecvAncillaryMessage::ScmRights(sockets)) = control.drain().next() {
                     all.extend(sockets);
                 }

@@ -2,26 +2,35 @@
 //!
 //! 1. The old one sends copies of its sockets. It goes on forwarding and announcing, but follows no change.
 //! 2. The new one builds its plan and probes its members. If it dies, or is too slow, the old one resumes.
-//! 3. The new one says that it is ready. The old one sends its place in the election and its BGP sessions.
-//! 4. The old one sends its plain TCP connections, if both know the same version of their state, and drains the rest.
+//! 3. The new one says that it is ready. The old one sends its UDP flows, its place in the election and its BGP
+//!    sessions, and then its plain TCP connections. If the old one has died, the new one goes on without these.
+//! 4. For a second the old one can still resume, and does so if the new one dies.
+//! 5. The old one lingers, until the connections that could not move have ended.
 //!
-//! This module holds the Unix socket between the two, and [`steps`] what each does in turn.
+//! This module holds the Unix socket between the two. [`successor`] and [`predecessor`] have what each does in turn.
 
+mod flows;
+mod lingering;
 mod message;
+mod predecessor;
 mod relays;
 mod sockets;
-mod steps;
+mod successor;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use loadline_proxy::RelayState;
+pub use lingering::tell_lingering;
+use loadline_proxy::{FlowState, RelayState};
 use loadline_state::{StateDir, StateError};
 use message::HandoverMessage;
+use serde_json::Value;
 pub use sockets::InheritedSockets;
+use sockets::Turn;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
 
@@ -30,19 +39,40 @@ const SOCKET_FILE: &str = "successor.sock";
 pub const KERNEL_LOCK: &str = "kernel";
 const STATE_LOCK: &str = "state";
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// How long a successor has to get ready.
+const READY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The successor sends one of these bytes when it is ready. The first release sends and expects only the first.
+const READY: u8 = 1;
+const READY_FOR_RELAYS: u8 = 2;
+const READY_FOR_RELAYS_AND_FLOWS: u8 = 3;
+/// The successor has been told to stop, so its end is no reason to resume.
+const STOPPING: u8 = 4;
 
 pub struct Handover {
     pub sockets: InheritedSockets,
     predecessor: Option<Predecessor>,
     state_path: PathBuf,
-    /// The socket that a successor connects to.
-    listener: Option<UnixListener>,
+    /// The socket that a successor connects to, with the inode of its file.
+    listener: Option<(UnixListener, Option<u64>)>,
 }
 
 /// The process that serves until this one takes over. It watches the stream to see whether this one lives.
 struct Predecessor {
     stream: UnixStream,
-    can_send_relays: bool,
+    /// The byte that asks for all that both processes can move.
+    readiness: u8,
+}
+
+impl Predecessor {
+    fn new(stream: UnixStream, facts: &Value) -> Self {
+        let readiness = match (facts["relays"] == RelayState::VERSION, facts["flows"] == FlowState::VERSION) {
+            (true, true) => READY_FOR_RELAYS_AND_FLOWS,
+            (true, false) => READY_FOR_RELAYS,
+            (false, _) => READY,
+        };
+        Self { stream, readiness }
+    }
 }
 
 impl Handover {
@@ -67,9 +97,7 @@ impl Handover {
                             facts["machine"]
                         );
                         let lock = sockets.remove(STATE_LOCK).and_then(|mut lock| lock.pop()).with_context(failure)?;
-                        let predecessor =
-                            Predecessor { stream, can_send_relays: facts["relays"] == RelayState::VERSION };
-                        break (StateDir::inherit(path, lock), Some(predecessor), sockets);
+                        break (StateDir::inherit(path, lock), Some(Predecessor::new(stream, &facts)), sockets);
                     }
                     Err(error)
                         if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {}
@@ -84,15 +112,20 @@ impl Handover {
         let sockets = InheritedSockets {
             unclaimed,
             copies: [(STATE_LOCK.into(), state.lock().try_clone_to_owned()?)].into(),
-            is_active: watch::Sender::new(predecessor.is_none()),
+            turn: watch::Sender::new(if predecessor.is_none() { Turn::Active } else { Turn::Waiting }),
         };
         Ok((Self { sockets, predecessor, state_path: path.into(), listener: None }, state))
     }
 
+    /// Listens for successors, unless this process's socket file is in place.
     fn listen(&mut self) {
+        let inode = || Some(self.state_path.join(SOCKET_FILE).metadata().ok()?.ino());
+        if self.listener.as_ref().is_some_and(|(_, own)| *own == inode()) {
+            return;
+        }
         let _ = std::fs::remove_file(self.state_path.join(SOCKET_FILE));
-        match with_socket_path(&self.state_path, |path| UnixListener::bind(path)) {
-            Ok(listener) => self.listener = Some(listener),
+        match with_socket_path(&self.state_path, SOCKET_FILE, |path| UnixListener::bind(path)) {
+            Ok(listener) => self.listener = Some((listener, inode())),
             Err(error) => {
                 tracing::warn!("no process can take over from this one, since {SOCKET_FILE} can't be made: {error}");
             }
@@ -113,6 +146,9 @@ impl Handover {
 
     /// Stops accepting successors. A process that starts now waits for the state folder.
     pub fn close(&mut self) {
+        if let Some(predecessor) = self.predecessor.as_ref().filter(|_| !self.sockets.is_taking_over()) {
+            let _ = predecessor.stream.try_write(&[STOPPING]);
+        }
         if self.listener.take().is_some() {
             let _ = std::fs::remove_file(self.state_path.join(SOCKET_FILE));
         }
@@ -121,7 +157,7 @@ impl Handover {
 
     /// This is cancel safe.
     pub async fn next_successor(&self) -> UnixStream {
-        let Some(listener) = &self.listener else { return std::future::pending().await };
+        let Some((listener, _)) = &self.listener else { return std::future::pending().await };
         loop {
             match listener.accept().await {
                 Ok((stream, _)) if is_same_user(&stream) => return stream,
@@ -138,9 +174,9 @@ pub fn remove_socket(state: &StateDir) {
 }
 
 /// A socket's path can't be long, so it is reached through the open folder.
-fn with_socket_path<T>(state: &Path, open: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
+fn with_socket_path<T>(state: &Path, name: &str, open: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
     let folder = std::fs::File::open(state)?;
-    open(&format!("/proc/self/fd/{}/{SOCKET_FILE}", std::os::fd::AsRawFd::as_raw_fd(&folder)))
+    open(&format!("/proc/self/fd/{}/{name}", std::os::fd::AsRawFd::as_raw_fd(&folder)))
 }
 
 fn is_same_user(stream: &UnixStream) -> bool {
@@ -148,7 +184,7 @@ fn is_same_user(stream: &UnixStream) -> bool {
 }
 
 fn connect(state: &Path) -> io::Result<Option<UnixStream>> {
-    let Ok(stream) = with_socket_path(state, |path| std::os::unix::net::UnixStream::connect(path)) else {
+    let Ok(stream) = with_socket_path(state, SOCKET_FILE, |path| std::os::unix::net::UnixStream::connect(path)) else {
         return Ok(None);
     };
     stream.set_nonblocking(true)?;

@@ -37,12 +37,11 @@ pub(super) async fn send(data_plane: &DataPlane, successor: &mut UnixStream) -> 
         }
         relays.pop();
     }
-    timeout(MESSAGE_TIMEOUT, HandoverMessage::default().send(successor)).await?
+    timeout(MESSAGE_TIMEOUT, HandoverMessage::without_sockets(json!(null)).send(successor)).await?
 }
 
 async fn send_one((state, sockets): &FrozenRelay, successor: &mut UnixStream) -> io::Result<()> {
-    let sockets = sockets.iter().map(|socket| socket.try_clone()).collect::<io::Result<_>>()?;
-    let message = HandoverMessage { facts: json!(state), sockets: [(SOCKETS.into(), sockets)].into() };
+    let message = HandoverMessage { facts: json!(state), sockets: [(SOCKETS.into(), sockets.iter().collect())].into() };
     timeout(MESSAGE_TIMEOUT, message.send(successor)).await?
 }
 
@@ -59,7 +58,7 @@ pub(super) async fn receive(data_plane: &DataPlane, predecessor: &mut UnixStream
 }
 
 async fn receive_all(data_plane: &DataPlane, predecessor: &mut UnixStream) -> io::Result<usize> {
-    let listed = HandoverMessage { facts: json!(data_plane.listener_keys()), ..HandoverMessage::default() };
+    let listed = HandoverMessage::without_sockets(json!(data_plane.listener_keys()));
     timeout(MESSAGE_TIMEOUT, listed.send(predecessor)).await??;
     let (socket, mut count) = (predecessor.as_fd().try_clone_to_owned()?, 0);
     loop {

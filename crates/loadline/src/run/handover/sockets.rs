@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::pin::pin;
 
 use loadline_model::{ListenerKey, Protocol};
 use tokio::sync::watch;
@@ -12,20 +13,28 @@ pub struct InheritedSockets {
     pub(super) unclaimed: BTreeMap<String, Vec<OwnedFd>>,
     /// Copies of the control plane's sockets, for a successor.
     pub(super) copies: BTreeMap<String, OwnedFd>,
-    pub(super) is_active: watch::Sender<bool>,
+    pub(super) turn: watch::Sender<Turn>,
 }
 
-/// Tells whether this process is the one that answers on the shared sockets.
+/// Whether this process is the one that answers on the shared sockets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Turn {
+    Waiting,
+    Active,
+    Over,
+}
+
 #[derive(Clone)]
-pub struct Activity(watch::Receiver<bool>);
+pub struct Activity(watch::Receiver<Turn>);
 
 impl Activity {
-    /// Starts `work` when this process becomes the active one, and drops it when another does.
+    /// Runs `work` while this process is the active one, and drops it once another has taken over for good.
     pub async fn during(mut self, work: impl Future) {
-        if self.0.wait_for(|is_active| *is_active).await.is_ok() {
+        let mut work = pin!(work);
+        while self.0.wait_for(|turn| *turn != Turn::Waiting).await.is_ok_and(|turn| *turn == Turn::Active) {
             tokio::select! {
-                _ = work => {}
-                _ = self.0.wait_for(|is_active| !*is_active) => {}
+                _ = &mut work => return,
+                changed = self.0.changed() => if changed.is_err() { return },
             }
         }
     }
@@ -34,11 +43,11 @@ impl Activity {
 impl InheritedSockets {
     /// Whether a predecessor still answers on the shared sockets.
     pub fn is_taking_over(&self) -> bool {
-        !*self.is_active.borrow()
+        *self.turn.borrow() != Turn::Active
     }
 
     pub fn activity(&self) -> Activity {
-        Activity(self.is_active.subscribe())
+        Activity(self.turn.subscribe())
     }
 
     pub fn take(&mut self, name: &str) -> Option<OwnedFd> {

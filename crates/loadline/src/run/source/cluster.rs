@@ -1,10 +1,11 @@
 //! Running on a cluster. Every machine resolves and forwards, and the leader also admits.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use loadline_announce::Peers;
-use loadline_cluster::{Batch, Cluster, Connection, Vault};
+use loadline_cluster::{Batch, Cluster, Connection, OwnPod, Vault};
 use loadline_model::{Diagnostic, Event, KUBELB_NAME, ObjectRef, VaultEntry};
 use loadline_planner::{Planner, Site};
 use loadline_state::StateDir;
@@ -33,6 +34,8 @@ pub struct ClusterSource {
     /// The planner has had every input at least once.
     has_committed: bool,
     state: SourceState,
+    pod: Option<String>,
+    deleted_pods: Vec<IpAddr>,
 }
 
 pub enum Update {
@@ -49,6 +52,7 @@ pub async fn open(args: &RunArgs) -> Result<NodeLoop<ClusterSource>> {
     let mut node = Node::start(args, Site::Cluster, Some(socket), handover).await?;
     let mut cluster =
         Cluster::join(connection, &args.reading.namespace, &node.name, peer_address, args.own_secrets_only);
+    cluster.watch_own_pods();
     if args.disable_dialect.iter().all(|dialect| dialect.name != KUBELB_NAME) {
         cluster.watch_kubelb();
     }
@@ -70,6 +74,8 @@ pub async fn open(args: &RunArgs) -> Result<NodeLoop<ClusterSource>> {
         started: Instant::now(),
         has_committed: false,
         state: SourceState::default(),
+        pod: args.pod.clone(),
+        deleted_pods: Vec::new(),
     };
     Ok(NodeLoop { source, node })
 }
@@ -115,6 +121,7 @@ impl Source for ClusterSource {
                 return None;
             }
         };
+        self.deleted_pods.extend(batch.deleted_pods);
         batch.inputs.into_iter().for_each(|input| planner.take(input));
         batch.finished.iter().for_each(|service| planner.finish(service));
         let (secret, machines) = self.cluster.peers().filter(|_| batch.peers_changed)?;
@@ -206,6 +213,14 @@ impl Source for ClusterSource {
 
     fn publish(&mut self, service: Option<&ObjectRef>, event: Event) {
         self.cluster.publish(service, event);
+    }
+
+    fn take_deleted_pods(&mut self) -> Vec<IpAddr> {
+        std::mem::take(&mut self.deleted_pods)
+    }
+
+    fn own_pod(&self) -> Option<OwnPod> {
+        self.pod.as_ref().map(|name| self.cluster.own_pod(name))
     }
 
     fn is_uninstalled(&self) -> bool {

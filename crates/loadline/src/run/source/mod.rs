@@ -5,10 +5,12 @@ pub mod folder;
 mod report_log;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Result;
 use loadline_announce::Peers;
+use loadline_cluster::OwnPod;
 use loadline_model::{Diagnostic, Event, ObjectRef, Owner, ResourceId};
 use loadline_objects::manifest::Origin;
 use loadline_planner::Planner;
@@ -59,6 +61,15 @@ pub trait Source {
 
     /// Stores an Event about an owner, or with `None` about this machine. The caller has logged it already.
     fn publish(&mut self, _: Option<&ObjectRef>, _: Event) {}
+
+    /// The addresses of this machine's pods whose deletion has begun since the last call.
+    fn take_deleted_pods(&mut self) -> Vec<IpAddr> {
+        Vec::new()
+    }
+
+    fn own_pod(&self) -> Option<OwnPod> {
+        None
+    }
 
     fn is_uninstalled(&self) -> bool {
         false

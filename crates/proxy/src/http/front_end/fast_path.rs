@@ -19,7 +19,6 @@ use crate::http::request_body::RequestBody;
 use crate::http::response_body::ResponseBody;
 use crate::http::{Client, MAX_HEAD};
 use crate::proxy::Http1Parser;
-use crate::session::CloseReason;
 use crate::stream::{ClientStream, poll_drain, poll_read_with};
 
 /// Why the fast path has stopped serving a connection.
@@ -65,8 +64,8 @@ impl FrontEnd for FastPath<'_> {
             head.length.map_or(Framing::Chunked, Framing::Sized)
         };
         let Client { session, requests, .. } = self.client;
-        if session.listener.is_closed() {
-            session.finish(CloseReason::ListenerClosed);
+        if let Some(reason) = session.reason_to_leave() {
+            session.finish(reason);
         }
         let (mut bytes, is_last) = (Vec::with_capacity(1024), self.wants_close || requests.must_finish());
         write_head(&mut bytes, &head, is_last);

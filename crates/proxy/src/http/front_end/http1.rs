@@ -23,7 +23,7 @@ use super::{FrontEnd, FrontEndKind, convert};
 use crate::http::request_body::RequestBody;
 use crate::http::response_body::ResponseBody;
 use crate::http::{Client, MAX_BUFFER, MAX_HEAD, pipeline};
-use crate::relay::relay_streams;
+use crate::relay::relay_upgraded;
 use crate::session::CloseReason;
 use crate::stream::{ClientStream, poll_read_with};
 use crate::tcp::reset_on_close;
@@ -138,7 +138,7 @@ async fn finish(client: &Client, mut stream: impl ClientStream, unread: Vec<u8>)
             return client.session.note_close(CloseReason::MemberClosed);
         };
         let first = [unread, member.read_buf.into()];
-        return relay_streams(&client.worker, &client.session, stream, member.io.into_inner(), first).await;
+        return relay_upgraded(&client.worker, &client.session, stream, member.io.into_inner(), first).await;
     }
     client.session.note_close(CloseReason::ClientClosed);
     if stream.shutdown().await.is_ok() && client.requests.may_be_uploading.get() {

@@ -16,6 +16,9 @@ use crate::http::refusal::Refusal;
 use crate::listener::Config;
 use crate::router::{Preference, Router};
 
+/// How often a request is sent again, if that is safe. A request that crashes members then can't crash them all.
+pub(super) const MAX_REPEATS: usize = 3;
+
 /// A request's route, and the members that it has tried.
 pub(in crate::http) struct Attempt {
     pub config: Arc<Config>,
@@ -94,7 +97,7 @@ impl Attempt {
         self.route()?.tries.as_ref().filter(|_| !self.has_fixed_group())
     }
 
-    /// Whether the route has retries. They then replace Loadline's own repeat, so that their number is exact.
+    /// Whether the route has retries. They then replace Loadline's own repeats, so that their number is exact.
     pub(super) fn has_retries(&self) -> bool {
         self.tries().is_some_and(|tries| tries.retries > 0 || tries.retry_on.is_some())
     }
@@ -229,10 +232,7 @@ impl Attempt {
     }
 
     /// Notes that the request got no answer from `chosen`, so that a further try takes a new connection.
-    ///
-    /// Returns whether that try uses up the request's one repeat. It doesn't when a sticky client only tries its own
-    /// member again.
-    pub(super) fn note_failure<C>(&mut self, client: &Client, chosen: &ChosenMember<C>, failure: Refusal) -> bool {
+    pub(super) fn note_failure<C>(&mut self, client: &Client, chosen: &ChosenMember<C>, failure: Refusal) {
         log_failed_try(client, chosen.member.address, failure);
         (self.may_reuse, self.was_stale) = (false, chosen.is_reused && failure == Refusal::MemberClosed);
         // A member may close an idle connection at any moment, so that is nobody's fault.
@@ -242,7 +242,6 @@ impl Attempt {
         } else if !chosen.is_sticky {
             self.doubt(chosen.member.address);
         }
-        !(chosen.is_reused && chosen.is_sticky)
     }
 }
 

@@ -13,7 +13,9 @@ use loadline_http1::response::{self, Head, Reading};
 use loadline_http1::{Body, Malformed};
 use loadline_members::MemberStream;
 use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
 
+use super::attempt::MAX_REPEATS;
 use super::chosen::ChosenMember;
 use super::pool::{IdleConnections, Pool, PoolKey, Pooled};
 use crate::http::MAX_HEAD;
@@ -22,6 +24,7 @@ use crate::http::in_flight::InFlight;
 use crate::http::pipeline::{Exchange, Response};
 use crate::http::refusal::Refusal;
 use crate::http::response_body::ResponseBody;
+use crate::socket::unacknowledged;
 use crate::stream::poll_read_with;
 use crate::worker::Worker;
 
@@ -58,6 +61,25 @@ struct MemberRequest<'a, F> {
     member: u64,
 }
 
+struct Failure {
+    refusal: Refusal,
+    /// The member had closed the connection before the request arrived.
+    is_unread: bool,
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self { refusal, is_unread: false }
+    }
+}
+
+fn socket_of(stream: &MemberStream) -> &TcpStream {
+    match stream {
+        MemberStream::Plain(socket) => socket,
+        MemberStream::Tls(secure) => secure.get_ref().0,
+    }
+}
+
 /// A response's head, with the part of its body that came in the same read.
 struct ResponseStart<H> {
     head: H,
@@ -80,14 +102,14 @@ pub(in crate::http) struct MemberResponse {
     worker: Rc<Worker>,
 }
 
-/// If a member closes the connection before it answers, an idempotent request with no body is sent once more.
+/// If a member closes the connection before it answers, a request is sent again if it is idempotent or never arrived.
 pub(in crate::http) async fn forward<F: FrontEnd>(
     exchange: &mut Exchange<'_, F>,
     body: &[u8],
     mut in_flight: InFlight,
 ) -> Result<Response<F::Head>, Refusal> {
     let (client, bytes) = (exchange.client, loadline_http1::request::write(&exchange.head, body));
-    let mut may_repeat = body.is_empty() && exchange.is_idempotent();
+    let mut repeats = 0..MAX_REPEATS;
     in_flight.set_waiting(true);
     loop {
         let mut chosen: ChosenMember<MemberConnection> =
@@ -105,12 +127,13 @@ pub(in crate::http) async fn forward<F: FrontEnd>(
                     MemberResponse { chosen, in_flight, body, data, has_passed_trailers: false, is_reusable, worker };
                 return Ok(Response { head, status, body: ResponseBody::Direct(rest) });
             }
-            Err(failure) => {
-                let uses_the_repeat = exchange.attempt.note_failure(client, &chosen, failure);
-                if failure != Refusal::MemberClosed || !may_repeat || exchange.attempt.has_retries() {
-                    return Err(failure);
+            Err(Failure { refusal, is_unread }) => {
+                exchange.attempt.note_failure(client, &chosen, refusal);
+                exchange.attempt.is_unprocessed = is_unread;
+                let is_safe = refusal == Refusal::MemberClosed && (is_unread || exchange.is_idempotent());
+                if !is_safe || exchange.attempt.has_retries() || repeats.next().is_none() {
+                    return Err(refusal);
                 }
-                may_repeat = !uses_the_repeat;
             }
         }
     }
@@ -118,17 +141,21 @@ pub(in crate::http) async fn forward<F: FrontEnd>(
 
 impl<F: FrontEnd> MemberRequest<'_, F> {
     /// Writes the request, and reads until the head of the final response has come.
-    async fn send(&self, stream: &mut MemberStream) -> Result<ResponseStart<F::Head>, Refusal> {
+    async fn send(&self, stream: &mut MemberStream) -> Result<ResponseStart<F::Head>, Failure> {
         stream.write_all(self.bytes).await.and(stream.flush().await).map_err(|_| Refusal::MemberClosed)?;
         let mut partial = Vec::new();
         loop {
-            let mut take = |bytes: &[u8]| match bytes {
-                [] => Err(Refusal::MemberClosed),
-                _ => self.read_start(&mut partial, bytes).map_err(|Malformed| Refusal::BadReply),
-            };
-            let read = poll_fn(|cx| poll_read_with(&self.exchange.client.worker, stream, cx, &mut take)).await;
-            if let Some(start) = read.unwrap_or(Err(Refusal::MemberClosed))? {
-                return Ok(start);
+            let mut take = |bytes: &[u8]| (!bytes.is_empty()).then(|| self.read_start(&mut partial, bytes));
+            match poll_fn(|cx| poll_read_with(&self.exchange.client.worker, stream, cx, &mut take)).await {
+                Ok(Some(Ok(Some(start)))) => return Ok(start),
+                Ok(Some(Ok(None))) => {}
+                Ok(Some(Err(Malformed))) => return Err(Refusal::BadReply.into()),
+                // A FIN acknowledges all that its sender has received. A reset says nothing of the kind.
+                Ok(None) => {
+                    let is_unread = unacknowledged(socket_of(stream)) >= self.bytes.len();
+                    return Err(Failure { refusal: Refusal::MemberClosed, is_unread });
+                }
+                Err(_) => return Err(Refusal::MemberClosed.into()),
             }
         }
     }

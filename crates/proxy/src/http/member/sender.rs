@@ -16,6 +16,7 @@ use hyper::http::uri::PathAndQuery;
 use hyper::{Request, StatusCode, Uri, Version};
 use loadline_http::{MAX_FIELDS, RequestHead, ResponseHead};
 
+use super::attempt::MAX_REPEATS;
 use super::chosen::ChosenMember;
 use super::hyper_connection::Sender;
 use super::interim::Interims;
@@ -27,9 +28,6 @@ use crate::http::pipeline::{Exchange, Response};
 use crate::http::refusal::Refusal;
 use crate::http::request_body::RequestBody;
 use crate::http::response_body::ResponseBody;
-
-/// How often a request is sent again after a member of HTTP/2 has turned it away unread.
-const MAX_REPEATS: usize = 3;
 
 /// A response's body as hyper reads it. To drop it returns its connection to the pool, if the exchange has ended.
 pub(in crate::http) struct Download {
@@ -48,12 +46,13 @@ pub(in crate::http) fn forward<F: FrontEnd>(
     is_upgrade: bool,
 ) -> impl Future<Output = Result<Response<F::Head>, Refusal>> {
     let upload = Upload::new(body.into_stream(), &in_flight.progress);
-    let rewind = (upload.is_end_stream() || exchange.attempt.has_http2_members()).then(|| upload.keep());
+    let may_repeat = upload.is_end_stream() || exchange.is_idempotent() || exchange.attempt.has_http2_members();
+    let rewind = may_repeat.then(|| upload.keep());
     send(exchange, upload, rewind, in_flight, is_upgrade)
 }
 
-/// A request is sent again if the member can't have acted on it. An idempotent one with no body is also sent once more
-/// if the member closes the connection before it answers.
+/// A request is sent again if the member can't have acted on it. An idempotent one is also sent again if the member
+/// closes the connection before it answers.
 pub(in crate::http) async fn send<F: FrontEnd>(
     exchange: &mut Exchange<'_, F>,
     mut upload: Upload,
@@ -63,7 +62,7 @@ pub(in crate::http) async fn send<F: FrontEnd>(
 ) -> Result<Response<F::Head>, Refusal> {
     let (client, front_end, interims) = (exchange.client, exchange.front_end, Interims::default());
     let (has_retries, mut repeats) = (exchange.attempt.has_retries(), 0..MAX_REPEATS);
-    let mut may_repeat = upload.is_end_stream() && exchange.is_idempotent() && !has_retries;
+    let may_repeat = exchange.is_idempotent() && !has_retries;
     in_flight.set_waiting(true);
     loop {
         let mut chosen: ChosenMember<Sender> = exchange.attempt.choose(client, &exchange.context, !is_upgrade).await?;
@@ -91,15 +90,12 @@ pub(in crate::http) async fn send<F: FrontEnd>(
                 Err(error) => error,
             };
         let failure = if error.error().is_parse() { Refusal::BadReply } else { Refusal::MemberClosed };
-        let uses_the_repeat = exchange.attempt.note_failure(client, &chosen, failure);
+        exchange.attempt.note_failure(client, &chosen, failure);
         let unwritten = error.take_message().map(Request::into_body);
         exchange.attempt.is_unprocessed = unwritten.is_some() || is_turned_away(error.error());
         let repeat = || {
-            let is_safe = (is_turned_away(error.error()) && repeats.next().is_some())
-                || (failure == Refusal::MemberClosed
-                    && may_repeat
-                    && std::mem::replace(&mut may_repeat, !uses_the_repeat));
-            rewind.as_ref().filter(|_| is_safe)?.borrow().upload(&in_flight.progress)
+            let is_safe = is_turned_away(error.error()) || (failure == Refusal::MemberClosed && may_repeat);
+            rewind.as_ref().filter(|_| is_safe && repeats.next().is_some())?.borrow().upload(&in_flight.progress)
         };
         upload = unwritten.filter(|_| chosen.is_reused).or_else(repeat).ok_or(failure)?;
     }
@@ -159,11 +155,7 @@ fn respond<F: FrontEnd>(
     chosen.credit(status);
     let body = match upgrade {
         Some(upgrade) => {
-            exchange
-                .client
-                .requests
-                .upgrade_timeout
-                .set(exchange.attempt.route().and_then(|route| route.upgrade_timeout));
+            exchange.client.session.idle_timeout.set(exchange.attempt.route().and_then(|route| route.upgrade_timeout));
             exchange.client.upgrade.replace(Some((upgrade, chosen.member)));
             ResponseBody::Local(None)
         }

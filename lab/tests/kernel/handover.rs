@@ -1,0 +1,82 @@
+//! Handovers that need an optimised build, or the kernel path.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use loadline_lab::client::{ask, connect, who};
+use loadline_lab::manifest::{PORT, Service, inventory};
+use loadline_lab::rig::{Family, Rig};
+use loadline_lab::trial::report;
+use loadline_lab::wait::{until, until_equal};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use serde_json::json;
+
+const COUNT: u32 = 5000;
+
+#[test]
+fn five_thousand_services_and_as_many_connections_are_handed_over_within_twenty_thousand_files() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    let mut rig = Rig::build(false);
+    let member = rig.within("m1", || TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = |number: u32| SocketAddr::from((Ipv4Addr::from_bits(0x7f5a_0001 + number), PORT));
+    let service = |number| {
+        let keys = [("addresses", &*address(number).ip().to_string()), ("probe", "none")];
+        Service::new(&format!("s{number}"), &keys).members(&[member.local_addr().unwrap()]).objects()
+    };
+    rig.put(
+        "pool",
+        &[inventory("AddressPool", "wide", json!({"scope": "Public", "addresses": ["127.90.0.1-127.90.99.1"]}))],
+    );
+    rig.put("services", &(0..COUNT).flat_map(service).collect::<Vec<_>>());
+    let (limited, flags) = (["prlimit", "--nofile=20000"], ["--take-over", "--linger-timeout=600"]);
+    rig.launch("m1", &limited, &flags);
+    until_equal(|| rig.balancer("m1", "s999")["ready"].clone(), true);
+
+    // Half of them go to the Service that is bound last, which has only one socket.
+    let open =
+        |number| [connect(address(if number % 2 == 0 { number } else { 999 })).unwrap(), member.accept().unwrap().0];
+    let sessions: Vec<[TcpStream; 2]> = rig.within("m1", || (0..COUNT).map(open).collect());
+    let exchange = |[client, member]: &[TcpStream; 2]| {
+        for (mut from, mut to) in [(client, member), (member, client)] {
+            from.write_all(b"x").and_then(|()| to.read_exact(&mut [0])).unwrap();
+        }
+    };
+    let hand_over = |_| {
+        sessions.iter().for_each(exchange);
+        let (mut old, start) = (rig.processes.remove("m1").unwrap(), Instant::now());
+        rig.launch("m1", &limited, &flags);
+        assert!(until("the old one's end", || old.exit_status(), Option::is_some).unwrap().success());
+        start.elapsed()
+    };
+    report("a handover of 5,000 Services and 5,000 connections", (0..2).map(hand_over).collect());
+    sessions.iter().for_each(exchange);
+    println!("\nFIGURE the new process has {} files open", rig.processes["m1"].open_files());
+}
+
+#[test]
+fn the_old_process_takes_its_kernel_path_back_from_a_successor_that_dies() {
+    let mut rig = Rig::alone();
+    let _pods = ["pod1", "beside1"].map(|pod| rig.backend(pod));
+    let service = |member| Rig::service("web", Family::V4, 1).key("probe", "none").members(&[member]);
+    let web = rig.serve(&service(Family::V4.pod(1)), &["direct"]);
+    let mut kept = connect(web).unwrap();
+    ask(&mut kept).unwrap();
+    let old = rig.processes.remove("m1").unwrap();
+    rig.launch("m1", &["env"], &["--take-over", "--forwarding=kernel"]);
+    let (successor, start) = (&rig.processes["m1"], Instant::now());
+    while !successor.log().contains("has taken over") {
+        assert!(start.elapsed().as_secs() < 60, "{}", successor.log());
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    // The frozen process can't make the handover final, while the successor attaches its programs.
+    old.signal(Signal::STOP);
+    until_equal(|| rig.status("m1", "")["ready"].clone(), true);
+    rig.processes.insert("m1", old);
+    rig.processes["m1"].signal(Signal::CONT);
+
+    rig.apply(&service(SocketAddr::new(Family::V4.ip(19, 1, 3), Family::V4.pod(1).port())));
+    until_equal(|| who(web).unwrap(), "beside1");
+    assert_eq!(ask(&mut kept).unwrap(), "pod1");
+}
