@@ -55,6 +55,13 @@ acme:
   email: ""
   # For a private directory: the root that vouches for its URL, as PEM.
   ca: ""
+  # For External Account Binding: the key ID, and a Secret of this namespace with the HMAC key as `key`.
+  eabKeyId: ""
+  eabSecret: ""
+  # One account for all namespaces, so that each can reuse the others' proofs.
+  sharedAccount: false
+  # IP:PORT of a recursive name server that sees DNS as the CA does. If empty, the node's.
+  resolver: ""
 
 gateway:
   # Serves Gateway API whenever its definitions are installed, and makes the GatewayClass `loadline`. That takes the

@@ -1065,3 +1065,96 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: certificatepolicies.loadline.io
+spec:
+  group: loadline.io
+  names:
+    categories:
+    - loadline
+    kind: CertificatePolicy
+    plural: certificatepolicies
+    singular: certificatepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.domains
+      name: Domains
+      type: string
+    - jsonPath: .spec.namespaces
+      name: Namespaces
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Lets namespaces order certificates by ACME. Once there is any policy, a name
+          needs one that covers it.
+        properties:
+          spec:
+            properties:
+              domains:
+                description: >-
+                  Each covers itself and every name under it, with their wildcards. If empty, all
+                  names are covered.
+                items:
+                  type: string
+                type: array
+              names:
+                description: >-
+                  The most names for which one namespace may have certificates. If absent, any
+                  number.
+                minimum: 0
+                type: integer
+              namespaces:
+                description: The namespaces that it is for. If empty, all.
+                items:
+                  type: string
+                type: array
+              ordersPerWeek:
+                description: >-
+                  The most orders that one namespace may place in seven days, without its
+                  renewals. If absent, any number.
+                minimum: 0
+                type: integer
+              rfc2136:
+                description: >-
+                  Proves these names by DNS-01, through updates to this name server. It needs
+                  `domains`.
+                properties:
+                  algorithm:
+                    description: If absent, hmac-sha256.
+                    enum:
+                    - hmac-sha256
+                    - hmac-sha384
+                    - hmac-sha512
+                    type: string
+                  keyName:
+                    description: The name of the TSIG key.
+                    type: string
+                  keySecret:
+                    description: >-
+                      A Secret of the type kubernetes.io/basic-auth in Loadline's namespace, whose
+                      password is the key in base64.
+                    type: string
+                  server:
+                    description: "The zone's primary server: a name or an address, with a port unless that is 53."
+                    type: string
+                  zone:
+                    description: The zone that takes the updates.
+                    type: string
+                required:
+                - server
+                - zone
+                - keyName
+                - keySecret
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true

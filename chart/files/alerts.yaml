@@ -38,10 +38,15 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.namespace }}/{{ $labels.name }} answers {{ $value | humanizePercentage }} with 5xx."}
       - alert: LoadlineCertificateExpires
-        expr: min by (namespace, name, port) (loadline_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        expr: min by (namespace, name, port) (loadline_certificate_overdue_timestamp_seconds) < time()
         for: 30m
         labels: {severity: warning}
-        annotations: {summary: "A certificate of {{ $labels.namespace }}/{{ $labels.name }} is missing, or ends within 14 days."}
+        annotations: {summary: "A certificate of {{ $labels.namespace }}/{{ $labels.name }} is missing, or overdue for renewal."}
+      - alert: LoadlineCertificateOrdersFail
+        expr: max(loadline_acme_names_failing) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} names get no new certificate; `loadline status` says why."}
       - alert: LoadlineKernelTableNearlyFull
         expr: loadline_kernel_flows / loadline_kernel_flows_limit > 0.8
         for: 5m

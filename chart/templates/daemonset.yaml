@@ -114,6 +114,16 @@ spec:
             {{- else if (.Values.ingress | default dict).takeOver }}
             - {name: LOADLINE_INGRESS_CLASS, value: {{ join "," .Values.ingress.takeOver | quote }}}
             {{- end }}
+            {{- if or .Values.acme.eabKeyId .Values.acme.eabSecret }}
+            - {name: LOADLINE_ACME_EAB_KEY_ID, value: {{ required "acme.eabSecret needs acme.eabKeyId" .Values.acme.eabKeyId | quote }}}
+            - {name: LOADLINE_ACME_EAB_KEY_FILE, value: /etc/loadline-eab/key}
+            {{- end }}
+            {{- if .Values.acme.sharedAccount }}
+            - {name: LOADLINE_ACME_SHARED_ACCOUNT, value: "true"}
+            {{- end }}
+            {{- with .Values.acme.resolver }}
+            - {name: LOADLINE_ACME_RESOLVER, value: {{ quote . }}}
+            {{- end }}
             - {name: LOADLINE_LINGER_TIMEOUT, value: {{ quote $linger }}}
             - {name: LOADLINE_POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: LOADLINE_BPF_FS, value: /run/bpf}
@@ -157,6 +167,9 @@ spec:
             {{- if .Values.acme.ca }}
             - {name: acme-ca, mountPath: /etc/loadline, readOnly: true}
             {{- end }}
+            {{- if .Values.acme.eabKeyId }}
+            - {name: acme-eab, mountPath: /etc/loadline-eab, readOnly: true}
+            {{- end }}
             {{- if .Values.admin.tokenSecret }}
             - {name: admin-token, mountPath: /etc/loadline-admin, readOnly: true}
             {{- end }}
@@ -166,6 +179,9 @@ spec:
         {{- end }}
         {{- if .Values.acme.ca }}
         - {name: acme-ca, configMap: {name: {{ .Release.Name }}-acme-ca}}
+        {{- end }}
+        {{- if .Values.acme.eabKeyId }}
+        - {name: acme-eab, secret: {secretName: {{ required "acme.eabKeyId needs acme.eabSecret" .Values.acme.eabSecret | quote }}}}
         {{- end }}
         - {name: bpf, hostPath: {path: /sys/fs/bpf}}
         - name: state

@@ -24,6 +24,7 @@ rules:
   - apiGroups: [loadline.io]
     resources: [addresspools, securitygroups, plans, projects, tlspolicies, privatelinks, sharedbalancers, bgppeers]
     verbs: [list, watch]
+  - {apiGroups: [loadline.io], resources: [certificatepolicies], verbs: [list, watch]}
   - {apiGroups: [loadline.io], resources: [sharedbalancers/status], verbs: [patch]}
   - apiGroups: [loadline.io]
     resources: [balancers, addressclaims]

@@ -28,7 +28,7 @@ install_packages() {
         wrk libluajit-5.1-2 libluajit-5.1-common iperf3 libiperf0 libsctp1 iputils-arping ndisc6
         bird2 libssh-gcrypt-4 libreadline8 frr libyang2 libjson-c5
         ethtool bpftool libelf1 libmnl0 nghttp2-client libnghttp2-14 libev4 libc-ares2 libjemalloc2
-        prometheus libfaketime
+        prometheus libfaketime bind9 bind9-libs
         iptables libxtables12 libip4tc2 libip6tc2 ipset libipset13
         firewalld python3-{firewall,nftables,dbus,gi} python3.11-minimal libpython3.11-{minimal,stdlib} libexpat1
         gir1.2-glib-2.0 libgirepository-1.0-1 libglib2.0-0 dbus-daemon libdbus-1-3 libapparmor1
@@ -45,7 +45,7 @@ install_packages() {
     libraries=$TOOLS/deb/usr/lib/$(uname -m)-linux-gnu python=$TOOLS/deb/usr/bin/python3.11
     ln -sf "$TOOLS"/deb/usr/bin/{containerd,containerd-shim-runc-v2,ctr,pebble*,arping,ndisc6,promtool} \
         "$TOOLS"/deb/usr/sbin/{runc,nginx} "$TOOLS"/deb/bin/busybox "$TOOLS/bin/"
-    for file in sbin/{nft,ipset,conntrack,haproxy,ethtool,bpftool,bird,birdc} bin/{wrk,iperf3,h2load,dbus-daemon} \
+    for file in sbin/{nft,ipset,conntrack,haproxy,ethtool,bpftool,bird,birdc,named} bin/{wrk,iperf3,h2load,dbus-daemon} \
         lib/frr/{zebra,bgpd,bfdd}; do
         wrap "${file##*/}" "$TOOLS/deb/usr/$file"
     done

@@ -1,5 +1,6 @@
 //! What Loadline's tests and benchmark share: a backend, clients, a way to wait, and handles on the lab.
 
+pub mod acme;
 pub mod backend;
 pub mod client;
 pub mod cluster;

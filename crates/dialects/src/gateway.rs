@@ -14,6 +14,7 @@ use crate::tables::native::{NATIVE, SPLITS_FROM};
 /// comes with whether it serves HTTP.
 pub fn gateway_service(gateway: &Service, ports: &[(ServicePort, bool)]) -> (Service, Vec<Diagnostic>) {
     let mut service = Service { ports: ports.iter().map(|(port, _)| port.clone()).collect(), ..gateway.clone() };
+    service.annotations.remove(loadline_model::ACME_KEY);
     let misplaced = service.annotations.extract_if(.., |key, _| setting(key).is_some_and(|set| !suits_a_gateway(set)));
     let diagnostics = misplaced.map(|(key, _)| misplaced_on_a_gateway(&key)).collect();
     ports.iter().filter(|(_, is_http)| *is_http).for_each(|(port, _)| speak_http(&mut service, port));
@@ -124,6 +125,7 @@ fn misplaced_on_a_gateway(key: &str) -> Diagnostic {
 pub fn unread_on_resource(kind: ResourceKind, key: &str) -> Diagnostic {
     let setting = if key == RANGES_KEY { Some(Setting::SourceRanges) } else { setting(key) };
     let advice = match setting {
+        None if key == loadline_model::ACME_KEY => "put it on the Gateway or the ListenerSet".into(),
         None => "remove it, since keys count only on a Gateway and on a backend's Service".into(),
         Some(setting) if suits_a_gateway(setting) => "put it on the Gateway, where it covers every route".into(),
         Some(setting) if suits_a_backend(setting) => "put it on the backend's Service".into(),
@@ -153,9 +155,10 @@ fn replacement(setting: Option<Setting>) -> String {
     use Setting::*;
     let field = match setting {
         Some(Mode | Tls) => "a listener's protocol",
-        Some(Certificates | CertificateIds | IdSuffixes | CertificateStore | InlineChain | InlineKey | AcmeDomains) => {
+        Some(Certificates | CertificateIds | IdSuffixes | CertificateStore | InlineChain | InlineKey) => {
             "a listener's tls.certificateRefs"
         }
+        Some(AcmeDomains) => "loadline.io/acme: \"true\" with each listener's hostname",
         Some(ClientCa | ClientCaKind) => "the Gateway's spec.tls.frontend",
         Some(MemberTls | MemberCa | MemberName) => "a BackendTLSPolicy",
         Some(Redirect | RedirectPort) => "an HTTPRoute's RequestRedirect filter",

@@ -1,6 +1,6 @@
 //! Finds the dialect and the row that read an annotation.
 
-use loadline_model::{Diagnostic, Scope, Service};
+use loadline_model::{ACME_KEY, Diagnostic, Scope, Service};
 
 use crate::dialect::{Dialect, split_port};
 use crate::explain::nearest_name;
@@ -29,6 +29,11 @@ pub(crate) fn read(settings: &mut Settings<'_>, service: &Service, key: &str, te
 
 /// A row with the port that the key is for, or `None` for a key that has nothing to do with Loadline.
 type Found = Result<Option<(&'static Row, Option<u16>)>, Box<Diagnostic>>;
+
+/// Whether a key's name is that of [`ACME_KEY`], or a slip for it.
+pub(crate) fn resembles_acme(name: &str) -> bool {
+    strsim::damerau_levenshtein(&name.to_lowercase(), "acme") <= 1
+}
 
 fn find(settings: &Settings<'_>, service: &Service, key: &str, text: &str) -> Found {
     let Settings { dialect: chosen, options, .. } = settings;
@@ -77,6 +82,13 @@ fn find(settings: &Settings<'_>, service: &Service, key: &str, text: &str) -> Fo
             (true, Some(class)) => {
                 warn("unread_key", format!("is the classic balancer's, and is not read with the class {class}"))
             }
+            _ if owner.is_native() && resembles_acme(name) && settings.is_for_a_gateway => {
+                warn("unknown_key", format!("is not a key; the nearest is {ACME_KEY}"))
+            }
+            _ if owner.is_native() && resembles_acme(name) => warn(
+                "unknown_key",
+                "is not a key of a Service; to order certificates, list the names in loadline.io/acme-domains".into(),
+            ),
             _ => warn(
                 "unknown_key",
                 format!("is not a key; the nearest is {}", options.key(owner, nearest_name(owner, name))),

@@ -77,6 +77,8 @@ pub struct Folder {
     last_good: BTreeMap<ObjectId, LastGood>,
     copies: Copies,
     missing_since: BTreeMap<ObjectId, Instant>,
+    /// The names of the CertificatePolicies that can't be read. They still keep uncovered names from being ordered.
+    invalid_policies: BTreeSet<String>,
     problems: Vec<Problem>,
 }
 
@@ -99,6 +101,7 @@ impl Folder {
             last_good: stored.into_iter().map(|object| (object.id.clone(), object)).collect(),
             copies,
             missing_since: BTreeMap::new(),
+            invalid_policies: BTreeSet::new(),
             problems: Vec::new(),
         };
         let reread = folder.read_files().unwrap_or_default();
@@ -183,7 +186,7 @@ impl Folder {
 
     fn compare(&mut self, reread: &[PathBuf], grace: Duration) -> Batch {
         let mut batch = Batch::default();
-        let mut problems = Vec::new();
+        let (mut problems, mut invalid_policies) = (Vec::new(), BTreeSet::new());
         let defined = definitions(self.files.values().map(|file| &file.manifest));
         let reread: BTreeSet<_> = reread.iter().map(|path| path.to_string_lossy()).collect();
         let time = batch_time(self.last_good.values());
@@ -206,6 +209,7 @@ impl Folder {
                     }
                 }
                 Err(errors) => {
+                    invalid_policies.extend((id.kind == Kind::CertificatePolicy).then(|| id.name.clone()));
                     let wants_balancer = objects.iter().any(|object| object.wants_balancer)
                         || self.last_good.get(id).is_some_and(LastGood::is_balancer);
                     // Only a valid name may go on into labels and links.
@@ -217,6 +221,12 @@ impl Folder {
                 }
             }
         }
+        for name in invalid_policies.symmetric_difference(&self.invalid_policies) {
+            batch
+                .inputs
+                .push(Input::InvalidCertificatePolicy(name.clone(), invalid_policies.contains(name).then(String::new)));
+        }
+        self.invalid_policies = invalid_policies;
         let mut absent: Vec<&LastGood> =
             self.last_good.values().filter(|object| !defined.contains_key(&object.id)).collect();
         for (path, file) in self.files.iter().filter(|(_, file)| !file.manifest.faults.is_empty()) {

@@ -123,8 +123,9 @@ pub struct Order {
 impl Order {
     /// The order's name in the vault. It includes the namespace, so one namespace never gets another's certificate.
     pub fn name(namespace: &str, domain: &str) -> String {
-        let readable: String =
-            domain.chars().take(100).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+        // A part of a Secret's name can't start with a hyphen.
+        let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
+        let readable: String = domain.replace('*', "any").chars().take(100).map(plain).collect();
         format!("acme.{}.{readable}-{:016x}", Self::owner(namespace), hash_bytes(domain.as_bytes()))
     }
 
@@ -138,7 +139,7 @@ impl Order {
 #[serde(rename_all = "camelCase")]
 pub struct OrderFailure {
     pub message: String,
-    /// The number of consecutive failures.
+    /// The number of consecutive failures. It is 0 while a limit of the operator's holds the order back.
     pub count: u32,
     /// When to try again, in seconds since 1970.
     pub retry_at: i64,

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificate, Change, ObjectRef, Owner, Private, Resource, ResourceId};
+use crate::{Certificate, CertificatePolicy, Change, ObjectRef, OrderDetails, Owner, Private, Resource, ResourceId};
 
 /// The new state of one input, with `None` for one that is gone.
 ///
@@ -38,6 +38,11 @@ pub enum Input {
     RevocationList(ObjectRef, bool),
     /// The host name that a Service of the type ExternalName stands for.
     ExternalName(ObjectRef, Option<String>),
+    CertificatePolicy(String, Option<CertificatePolicy>),
+    /// The CertificatePolicy of this name exists, and the text says why it can't be read.
+    InvalidCertificatePolicy(String, Option<String>),
+    /// This comes with the [`Change::Kept`] of the same name.
+    OrderDetails(String, Option<Box<OrderDetails>>),
 }
 
 impl Input {
@@ -56,6 +61,9 @@ impl Input {
             Self::OpaqueSecret(name, _) => Self::OpaqueSecret(name.clone(), None),
             Self::RevocationList(name, _) => Self::RevocationList(name.clone(), false),
             Self::ExternalName(name, _) => Self::ExternalName(name.clone(), None),
+            Self::CertificatePolicy(name, _) => Self::CertificatePolicy(name.clone(), None),
+            Self::InvalidCertificatePolicy(name, _) => Self::InvalidCertificatePolicy(name.clone(), None),
+            Self::OrderDetails(name, _) => Self::OrderDetails(name.clone(), None),
         }
     }
 

@@ -4,6 +4,7 @@
 //! [`BalancerSpec`] for each balancer and machine.
 #![forbid(unsafe_code)]
 
+mod acme;
 mod address_filter;
 mod allow;
 mod bgp;
@@ -46,6 +47,7 @@ mod spec;
 mod template;
 mod tls;
 
+pub use acme::*;
 pub use address_filter::AddressFilter;
 pub use allow::*;
 pub use bgp::*;

@@ -103,11 +103,14 @@ pub struct Resource {
     /// The annotations that are meant for Loadline, on a kind that reads none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unread_keys: Vec<String>,
+    /// The value of [`ACME_KEY`](crate::ACME_KEY), on a Gateway or a ListenerSet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acme: Option<String>,
 }
 
 impl Resource {
     pub fn new(created: Option<i64>, generation: i64, spec: Spec) -> Arc<Self> {
-        Arc::new(Self { created, generation, spec, unread_keys: Vec::new() })
+        Arc::new(Self { created, generation, spec, unread_keys: Vec::new(), acme: None })
     }
 }
 

@@ -28,7 +28,7 @@ mod queue;
 mod resolve;
 mod world;
 
-pub use acme::{WantedOrder, wanted_orders};
+pub use acme::{WantedCertificate, WantedOrder, wanted_orders};
 pub use admit::Judgement;
 pub use missing::Missing;
 pub use options::{Acme, Options, Site};

@@ -68,7 +68,8 @@ pub(crate) fn load(chain: &str, key: &str) -> Result<CertifiedKey, LoadError> {
     }
 }
 
-pub(crate) fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
+/// The certificates in a PEM text, if it has any and all can be decoded.
+pub fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
     CertificateDer::pem_slice_iter(plain(pem).as_bytes())
         .collect::<Result<Vec<_>, _>>()
         .ok()
@@ -88,6 +89,18 @@ pub fn fingerprint(chain: &str) -> String {
 pub fn self_signed(name: &str) -> Result<(String, String), rcgen::Error> {
     let made = rcgen::generate_simple_self_signed([name.to_owned()])?;
     Ok((made.cert.pem(), made.signing_key.serialize_pem()))
+}
+
+/// A new ECDSA key on P-256, as PEM.
+pub fn new_key() -> Result<String, rcgen::Error> {
+    Ok(rcgen::KeyPair::generate()?.serialize_pem())
+}
+
+/// A request for a certificate of these names, as DER.
+pub fn signing_request(names: &[String], key: &str) -> Result<Vec<u8>, rcgen::Error> {
+    let mut params = rcgen::CertificateParams::new(names)?;
+    params.distinguished_name = rcgen::DistinguishedName::new();
+    Ok(params.serialize_request(&rcgen::KeyPair::from_pem(key)?)?.der().to_vec())
 }
 
 /// The certificate that answers a TLS-ALPN-01 challenge (RFC 8737).

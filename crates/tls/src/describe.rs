@@ -49,6 +49,11 @@ pub fn subject_and_issuer(der: &CertificateDer<'_>) -> Option<(String, String)> 
     chain::parse(der).map(|certificate| (name(certificate.subject()), name(certificate.issuer())))
 }
 
+/// The issuer of the first certificate of a PEM chain, in the same form.
+pub fn issuer(chain: &str) -> Option<String> {
+    Some(subject_and_issuer(crate::certificates(chain)?.first()?)?.1)
+}
+
 pub fn to_pem(der: &CertificateDer<'_>) -> String {
     let lines: String = der.chunks(BYTES_A_LINE).map(|line| STANDARD.encode(line) + "\n").collect();
     format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")

@@ -14,9 +14,11 @@ mod verifiers;
 
 use std::sync::{Arc, LazyLock};
 
-pub use certificate::{authorities, fingerprint, is_ca_bundle, read_certificate, self_signed};
+pub use certificate::{
+    authorities, certificates, fingerprint, is_ca_bundle, new_key, read_certificate, self_signed, signing_request,
+};
 pub use client::Client;
-pub use describe::{subject_and_issuer, to_pem};
+pub use describe::{issuer, subject_and_issuer, to_pem};
 use rustls::crypto::CryptoProvider;
 pub use server::{Names, Server};
 pub use suites::{Support, is_named, support};

@@ -1,6 +1,7 @@
 //! Loadline, installed by its chart on a real cluster with real kubelets. `lab/run` starts both.
 
 mod acme;
+mod certificates;
 mod control;
 mod direct;
 mod failover;

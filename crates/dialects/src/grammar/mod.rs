@@ -123,7 +123,7 @@ impl Grammar {
             Self::Name => "a name or ID".into(),
             Self::Names => "names or IDs, separated by commas".into(),
             Self::Domain => "a domain name".into(),
-            Self::Domains => "domain names, separated by commas".into(),
+            Self::Domains => "domain names or wildcards, separated by commas".into(),
             Self::Address => "one IP address".into(),
             Self::Addresses => "one IP address, or one of each family separated by a comma".into(),
             Self::Networks => "CIDRs or addresses, separated by commas".into(),
@@ -196,7 +196,7 @@ impl Grammar {
             Self::Name => name(text).map(Value::Text),
             Self::Names => list(text, name).map(Value::Names),
             Self::Domain => domain(text).map(Value::Text),
-            Self::Domains => list(text, domain).map(Value::Names),
+            Self::Domains => list(text, domain_or_wildcard).map(Value::Names),
             Self::Address => text.parse().ok().map(|ip| Value::Addresses(vec![ip])),
             Self::Addresses => list(text, |item| item.parse::<IpAddr>().ok())
                 .filter(|ips| matches!(ips[..], [_]) || matches!(ips[..], [a, b] if a.is_ipv4() != b.is_ipv4()))
@@ -244,6 +244,10 @@ fn domain(text: &str) -> Option<String> {
         (1..=63).contains(&label.len()) && label.bytes().all(fits) && !label.starts_with('-') && !label.ends_with('-')
     };
     (text.len() <= 253 && text.split('.').all(is_label)).then(|| text.to_ascii_lowercase())
+}
+
+fn domain_or_wildcard(text: &str) -> Option<String> {
+    text.strip_prefix("*.").map_or_else(|| domain(text), |parent| Some(format!("*.{}", domain(parent)?)))
 }
 
 fn is_path(text: &str) -> bool {

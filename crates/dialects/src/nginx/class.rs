@@ -130,7 +130,7 @@ pub fn class_service(class: &Service) -> (Service, Vec<Diagnostic>) {
     class.annotations.retain(|key, _| !is_of_class(key) && !is_misspelt_config_map(key));
     let mut misplaced: Vec<String> = class
         .annotations
-        .extract_if(.., |key, _| setting(key).is_some_and(is_up_to_ingresses))
+        .extract_if(.., |key, _| key == loadline_model::ACME_KEY || setting(key).is_some_and(is_up_to_ingresses))
         .map(|(key, _)| key)
         .collect();
     let ports = [0, 1].map(|at| (ServicePort::new(ClassKeys::PORT_NAMES[at], Protocol::Tcp, ports[at]), true));

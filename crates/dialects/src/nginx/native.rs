@@ -41,6 +41,9 @@ pub(super) fn is_guard(key: &str, text: &str) -> bool {
 /// Says which key of ingress-nginx does the job of a native one.
 pub(super) fn advice(key: &str) -> Option<String> {
     let name = split_port(key.strip_prefix(PREFIX)?).1;
+    if name == "acme-domains" || crate::keys::resembles_acme(name) {
+        return Some(format!("put {}: \"true\" on the Ingress", loadline_model::ACME_KEY));
+    }
     let row = explain(COUNTERPARTS.iter().find(|(native, _)| *native == name)?.1)?;
     let place = if row.place == Place::ConfigMap { "in the class's ConfigMap" } else { "on the Ingress" };
     Some(format!("use {} {place}", row.full_name()))

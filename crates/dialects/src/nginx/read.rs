@@ -54,6 +54,7 @@ impl Keys {
         for (key, text) in annotations {
             match key.strip_prefix(NGINX_PREFIX) {
                 Some(name) => keys.read(key, name, Some(text)),
+                None if key == loadline_model::ACME_KEY => {}
                 None if native::is_guard(key, text) => keys.refuse_native_guard(key),
                 None => keys.check_prefix(key, annotations),
             }

@@ -308,7 +308,7 @@ const ROWS: &[Row] = &[
         .per_port()
         .only(WITH_TLS)
         .example("shop.example.com")
-        .doc("Orders and renews a certificate for each, from the operator's ACME directory.")
+        .doc("Orders and renews certificates for these names, from the operator's ACME directory.")
         .scenario("a_folder_orders_by_tls_alpn_backs_off_renews_and_keeps_its_account"),
     Row::new("certificate-pem", Pem, Setting::InlineChain)
         .per_port()

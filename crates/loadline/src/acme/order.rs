@@ -1,173 +1,207 @@
-//! One order, from the first request to the certificate (RFC 8555).
+//! One order, from the first request to the stored certificate (RFC 8555).
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use instant_acme::{
-    Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, OrderStatus, RetryPolicy,
-};
-use loadline_model::{
-    Certificate, Challenge, ChallengeKind, Order, OrderFailure, Private, VaultEntry, hash_bytes, printable, shortened,
-};
-use loadline_planner::WantedOrder;
-use tokio::sync::Mutex;
+use anyhow::{Context, Result, anyhow};
+use instant_acme::{Identifier, NewOrder, OrderStatus, RetryPolicy};
+use loadline_model::{Certificate, OpenOrder, Order, OrderFailure, Private, hash_bytes, printable, shortened};
+use tokio::time::timeout;
 
-use super::Vault;
+use super::authority::{Authority, is_problem};
+use super::batches::Name;
+use super::challenges::{Proofs, Unproved, setup};
+use super::checks::certificate_id;
+use super::http::Throttled;
 use super::schedule::{is_old, pause};
+use super::vault::{State, Vault, edit};
 use crate::run::unix_time;
 
-const DEADLINE: Duration = Duration::from_secs(180);
-/// How long a challenge has to reach every machine before the CA is asked to validate it.
-const PROPAGATION: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_secs(1);
+/// The limit on each of an order's two parts: to prove its names, and to fetch its certificate.
+const DEADLINE: Duration = Duration::from_secs(240);
+const PATIENCE: RetryPolicy = RetryPolicy::new().initial_delay(Duration::from_millis(250)).timeout(DEADLINE);
+const TOO_LONG: &str = "the CA took too long";
+const MAX_MESSAGE: usize = 600;
 
-pub(super) struct Authority {
-    pub directory: String,
-    /// A root certificate that verifies the directory, instead of the system's roots.
-    pub root: Option<PathBuf>,
-    pub contact: Option<String>,
-    /// The accounts, by namespace. Tenants can't share one, since a CA issues again with no challenge for any domain
-    /// that an account has proved.
-    pub accounts: Mutex<BTreeMap<String, Account>>,
-    /// The pause after the first failure, in seconds. Each further pause is four times the last.
-    pub first_retry: i64,
-}
+/// An open order that can never give a certificate.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Lost(String);
 
 impl Authority {
-    /// The name of the vault entry that holds this namespace's account.
-    pub fn account_name(&self, namespace: &str) -> String {
-        format!("account.{namespace}.{:016x}", hash_bytes(self.directory.as_bytes()))
-    }
-
-    /// Places one order, and returns once its outcome is stored.
-    pub async fn fulfil(
-        self: Arc<Self>,
-        vault: impl Vault,
-        wanted: WantedOrder,
-        state: Order,
-        credentials: Option<Private>,
-    ) -> Result<()> {
-        let issued = tokio::time::timeout(DEADLINE, self.issue(&vault, &wanted, &state, credentials)).await;
-        let count = state.failure.as_ref().map_or(1, |failure| failure.count.saturating_add(1));
-        let failure = |error: anyhow::Error| {
-            let (pause, message) = (pause(self.first_retry, count), shortened(&printable(&format!("{error:#}")), 500));
-            tracing::warn!(domain = wanted.domain, "an order failed, and is tried again in {pause} s: {message}");
-            OrderFailure { message, count, retry_at: unix_time() + pause }
-        };
-        let outcome = match issued.context("the CA took too long").flatten() {
-            Ok(certificate) => {
-                tracing::info!(domain = wanted.domain, "a certificate was issued");
-                Order {
-                    // Count an old certificate as a failure, or it would be ordered again each second.
-                    failure: is_old(&certificate, unix_time())
-                        .then(|| failure(anyhow!("the new certificate is already old; check this machine's clock"))),
-                    certificate: Some(Arc::new(certificate)),
-                    directory: Some(self.directory.clone()),
-                    challenge: None,
-                }
-            }
-            Err(error) => Order { challenge: None, failure: Some(failure(error)), ..state },
-        };
-        // Retry the write, since ordering again would use up the CA's rate limit.
-        while let Err(error) = vault.put(&wanted.name, Some(VaultEntry::Order(outcome.clone()))).await {
-            tracing::error!("cannot write to the vault: {error:#}");
-            tokio::time::sleep(POLL.max(Duration::from_secs(self.first_retry as u64))).await;
+    /// Orders one certificate for all `names`, and returns once the outcome is stored.
+    pub async fn order(&self, vault: &impl Vault, names: &[Name]) {
+        let Some(first) = names.first() else { return };
+        // A new leader may not have seen its predecessor's last write yet.
+        if edit(vault, &first.wanted.entry, |_| {}).await != first.state {
+            return;
         }
-        Ok(())
+        let mut proofs = Proofs::new(names);
+        let opened = timeout(DEADLINE, self.open(vault, names, &mut proofs)).await.context(TOO_LONG).flatten();
+        proofs.withdraw().await;
+        let error = match opened {
+            Ok(open) => {
+                let keep = |state: &mut State| _ = state.details.open.get_or_insert_with(|| open.clone());
+                let stored = edit(vault, &first.wanted.entry, keep).await.details.open;
+                return self.finish(vault, &stored.unwrap_or(open)).await;
+            }
+            Err(error) => error,
+        };
+        let unproved = error.downcast_ref::<Unproved>();
+        let whys: Vec<_> = names
+            .iter()
+            .map(|name| match unproved {
+                Some(Unproved(whys)) => whys.get(&name.wanted.domain).cloned(),
+                None => Some(format!("{error:#}")),
+            })
+            .collect();
+        for (name, why) in names.iter().zip(whys) {
+            let setup = if why.is_some() { Some(setup(&name.wanted, &self.resolver).await) } else { None };
+            let failure = why.map(|why| self.failure(&name.wanted.domain, &name.state, &why, Throttled::until(&error)));
+            let record = |state: &mut State| {
+                (state.order.challenge, state.details.txt) = (None, None);
+                if failure.is_some() {
+                    (state.order.failure, state.details.setup_at_failure) = (failure.clone(), setup);
+                    state.details.throttled_until = Throttled::until(&error);
+                }
+            };
+            edit(vault, &name.wanted.entry, record).await;
+        }
     }
 
-    async fn issue(
-        &self,
-        vault: &impl Vault,
-        wanted: &WantedOrder,
-        state: &Order,
-        credentials: Option<Private>,
-    ) -> Result<Certificate> {
-        let identifiers = [Identifier::Dns(wanted.domain.clone())];
-        let new_order = NewOrder::new(&identifiers);
-        let mut order = match self.account(vault, &wanted.namespace, credentials).await?.new_order(&new_order).await {
+    fn failure(&self, domain: &str, former: &State, why: &str, throttled_until: Option<i64>) -> OrderFailure {
+        let count = former.order.failure.as_ref().map_or(1, |failure| failure.count.saturating_add(1));
+        let (now, message) = (unix_time(), shortened(&printable(why), MAX_MESSAGE));
+        let pause = pause(self.first_retry, count).max(throttled_until.map_or(0, |until| until - now));
+        tracing::warn!(domain, "an order failed, and is tried again in {pause} s: {message}");
+        OrderFailure { message, count, retry_at: now + pause }
+    }
+
+    /// Takes the order as far as it goes without a certificate coming into being.
+    async fn open(&self, vault: &impl Vault, names: &[Name], proofs: &mut Proofs<'_>) -> Result<OpenOrder> {
+        let domains: Vec<String> = names.iter().map(|name| name.wanted.domain.clone()).collect();
+        let mut order = self.place(vault, &names[0], &domains).await.map_err(|error| blame(error, &domains))?;
+        proofs.prove(&mut order, vault, &self.resolver).await?;
+        let (key, namespace) = (Private(loadline_tls::new_key()?), names[0].wanted.namespace.clone());
+        Ok(OpenOrder::new(self.directory.clone(), order.url().into(), namespace, domains, key))
+    }
+
+    async fn place(&self, vault: &impl Vault, first: &Name, domains: &[String]) -> Result<instant_acme::Order> {
+        let (namespace, former) = (&first.wanted.namespace, &first.state.order);
+        let identifiers: Vec<_> = domains.iter().cloned().map(Identifier::Dns).collect();
+        let account = self.account(vault, namespace).await?;
+        let replaced = former.certificate.as_ref().filter(|_| former.directory.as_ref() == Some(&self.directory));
+        // Let's Encrypt exempts such an order from its limits, but refuses a second one for the same certificate.
+        if let Some(id) = replaced.and_then(|certificate| certificate_id(certificate)) {
+            match account.new_order(&NewOrder::new(&identifiers).replaces(id)).await.map_err(anyhow::Error::from) {
+                Err(error) if Throttled::until(&error).is_none() => {
+                    tracing::info!(
+                        domain = domains[0],
+                        "the order doesn't name the certificate that it replaces: {error}"
+                    );
+                }
+                placed => return placed,
+            }
+        }
+        match account.new_order(&NewOrder::new(&identifiers)).await {
             // The CA has forgotten the account, as after a restore from its backup.
-            Err(instant_acme::Error::Api(problem))
-                if problem.r#type.as_ref().is_some_and(|kind| kind.ends_with(":accountDoesNotExist")) =>
-            {
-                self.accounts.lock().await.remove(&wanted.namespace);
-                self.account(vault, &wanted.namespace, None).await?.new_order(&new_order).await?
+            Err(error) if is_problem(&error, "accountDoesNotExist") => {
+                self.forget_account(vault, namespace).await;
+                Ok(self.account(vault, namespace).await?.new_order(&NewOrder::new(&identifiers)).await?)
+            }
+            placed => Ok(placed?),
+        }
+    }
+
+    /// Fetches an open order's certificate, whichever machine began it. The order stays open until every name has the
+    /// certificate, or the CA says that there is none.
+    pub async fn finish(&self, vault: &impl Vault, open: &OpenOrder) {
+        let fetched = timeout(DEADLINE, self.fetch(vault, open)).await.context(TOO_LONG).flatten().map(Arc::new);
+        let (now, throttled_until) = (unix_time(), fetched.as_ref().err().and_then(Throttled::until));
+        let why = match &fetched {
+            // Count an old certificate as a failure, or it would be ordered again each second.
+            Ok(certificate) if is_old(certificate, now) => {
+                Some("the new certificate is already old; check this machine's clock".into())
+            }
+            Ok(_) => None,
+            Err(error) => Some(format!("{error:#}")),
+        };
+        let is_over = fetched.as_ref().err().is_none_or(anyhow::Error::is::<Lost>);
+        for domain in open.domains.iter().rev() {
+            let entry = Order::name(&open.namespace, domain);
+            let former = edit(vault, &entry, |_| {}).await;
+            let failure = why.as_ref().map(|why| self.failure(domain, &former, why, throttled_until));
+            let record = |state: &mut State| {
+                (state.order.challenge, state.details.txt, state.details.setup_at_failure) = (None, None, None);
+                (state.order.failure, state.details.throttled_until) = (failure.clone(), throttled_until);
+                state.details.open.take_if(|stored| is_over && stored == open);
+                fetched.iter().for_each(|certificate| state.receive(certificate, open, now));
+            };
+            edit(vault, &entry, record).await;
+            fetched.iter().for_each(|_| tracing::info!(domain, "a certificate was issued"));
+        }
+    }
+
+    async fn fetch(&self, vault: &impl Vault, open: &OpenOrder) -> Result<Certificate> {
+        if open.directory != self.directory {
+            return Err(Lost(format!("it was begun at {}", open.directory)).into());
+        }
+        let mut order = match self.account(vault, &open.namespace).await?.order(open.url.clone()).await {
+            Err(error) if is_final(&error) => {
+                return Err(Lost(format!("the CA no longer has the order: {error}")).into());
             }
             order => order?,
         };
-        let mut authorizations = order.authorizations();
-        while let Some(authorization) = authorizations.next().await {
-            let mut authorization = authorization?;
-            if authorization.status != AuthorizationStatus::Pending {
-                continue;
-            }
-            let kind = if wanted.challenge == ChallengeKind::Http01 {
-                ChallengeType::Http01
-            } else {
-                ChallengeType::TlsAlpn01
-            };
-            let mut offered = authorization
-                .challenge(kind)
-                .ok_or_else(|| anyhow!("the CA offers no {:?} challenge", wanted.challenge))?;
-            let (token, key_authorization) = (offered.token.clone(), offered.key_authorization().as_str().into());
-            let challenge =
-                Challenge { kind: wanted.challenge, domain: wanted.domain.clone(), token, key_authorization };
-            vault
-                .put(&wanted.name, Some(VaultEntry::Order(Order { challenge: Some(challenge), ..state.clone() })))
-                .await?;
-            tokio::time::sleep(PROPAGATION).await;
-            offered.set_ready().await?;
+        if order.state().status == OrderStatus::Pending {
+            order.poll_ready(&PATIENCE).await?;
         }
-        let patience = RetryPolicy::new().initial_delay(POLL).backoff(1.0).timeout(DEADLINE / 2);
-        let status = order.poll_ready(&patience).await;
-        if !matches!(status, Ok(OrderStatus::Ready)) {
-            let why = status.map_or_else(|error| error.to_string(), |_| "the CA did not accept the challenge".into());
-            bail!("{}", refusal(&mut order).await.unwrap_or(why));
-        }
-        let key = order.finalize().await?;
-        loadline_tls::read_certificate(&order.poll_certificate(&patience).await?, &key)
-            .map_err(|why| anyhow!("of the CA's answer, {why}"))
-    }
-
-    /// Returns the namespace's account. Orders that start together share one account.
-    async fn account(&self, vault: &impl Vault, namespace: &str, credentials: Option<Private>) -> Result<Account> {
-        let mut accounts = self.accounts.lock().await;
-        if let Some(account) = accounts.get(namespace) {
-            return Ok(account.clone());
-        }
-        let builder = self.root.as_ref().map_or_else(Account::builder, Account::builder_with_root)?;
-        let unreachable = || format!("cannot use {}", self.directory);
-        let account = match credentials {
-            Some(Private(stored)) => {
-                let credentials =
-                    serde_json::from_str(&stored).map_err(|_| anyhow!("the stored account is damaged"))?;
-                builder.from_credentials(credentials).await.with_context(unreachable)?
+        match order.state().status {
+            OrderStatus::Invalid => {
+                let detail = order.state().error.as_ref().map_or(String::new(), |problem| format!(": {problem}"));
+                return Err(Lost(format!("the CA has given the order up{detail}")).into());
             }
-            None => {
-                let contact = Vec::from_iter(self.contact.as_deref());
-                let request =
-                    NewAccount { contact: &contact, terms_of_service_agreed: true, only_return_existing: false };
-                let (account, credentials) =
-                    builder.create(&request, self.directory.clone(), None).await.with_context(unreachable)?;
-                vault
-                    .put(
-                        &self.account_name(namespace),
-                        Some(VaultEntry::Account(Private(serde_json::to_string(&credentials)?))),
-                    )
-                    .await?;
-                account
+            OrderStatus::Ready => {
+                order.finalize_csr(&loadline_tls::signing_request(&open.domains, &open.key.0)?).await?
             }
-        };
-        Ok(accounts.entry(namespace.into()).or_insert(account).clone())
+            _ => {}
+        }
+        let chain = order.poll_certificate(&PATIENCE).await?;
+        loadline_tls::read_certificate(&chain, &open.key.0)
+            .map_err(|why| Lost(format!("of the CA's answer, {why}")).into())
     }
 }
 
-/// The CA's explanation of why the challenge failed.
-async fn refusal(order: &mut instant_acme::Order) -> Option<String> {
-    let mut authorizations = order.authorizations();
-    let mut authorization = authorizations.next().await?.ok()?;
-    authorization.refresh().await.ok()?.challenges.iter().find_map(|challenge| challenge.error.as_ref()?.detail.clone())
+impl State {
+    fn receive(&mut self, certificate: &Arc<Certificate>, open: &OpenOrder, now: i64) {
+        match self.order.certificate.replace(Arc::clone(certificate)) {
+            Some(former) if former == *certificate => return,
+            Some(former) => {
+                let was_young = now < former.not_before + (former.not_after - former.not_before) / 3;
+                self.details.early_renewals = if was_young { self.details.early_renewals.saturating_add(1) } else { 0 };
+            }
+            None => self.details.first_order = Some((now, hash_bytes(open.url.as_bytes()))),
+        }
+        (self.order.directory, self.details.issued_at, self.details.renew_at) =
+            (Some(open.directory.clone()), now, None);
+    }
+}
+
+/// Whether asking again would get the same refusal.
+fn is_final(error: &instant_acme::Error) -> bool {
+    let instant_acme::Error::Api(problem) = error else { return false };
+    matches!(problem.status, Some(400..=404)) && !is_problem(error, "badNonce")
+}
+
+/// Puts a refusal on the names that it is about, so that the others are ordered without them.
+fn blame(error: anyhow::Error, domains: &[String]) -> anyhow::Error {
+    let Some(instant_acme::Error::Api(problem)) = error.downcast_ref() else { return error };
+    let of_domain = |domain: &String| {
+        let is_about_it = |part: &&instant_acme::Subproblem| part.identifier == Some(Identifier::Dns(domain.clone()));
+        let listed = problem.subproblems.iter().find(is_about_it).and_then(|part| part.detail.clone());
+        // Boulder lists no subproblem for a single name, and quotes it instead.
+        let quoted = || problem.detail.clone().filter(|detail| detail.contains(&format!("\"{domain}\"")));
+        Some((domain.clone(), listed.or_else(quoted)?))
+    };
+    let unproved = Unproved(domains.iter().filter_map(of_domain).collect());
+    if unproved.0.is_empty() { error } else { anyhow!(unproved) }
 }

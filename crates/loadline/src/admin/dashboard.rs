@@ -15,7 +15,6 @@ pub const MAX_LISTENERS: usize = 40;
 pub const MAX_RULES: usize = 30;
 const MAX_MEMBERS: usize = 12;
 const MAX_DIAGNOSTICS: usize = 5;
-const EXPIRY_WARNING_SECONDS: i64 = 14 * 86_400;
 
 #[derive(Template)]
 #[template(path = "list.html")]
@@ -247,10 +246,11 @@ impl MemberView {
 
 impl CertificateView {
     pub fn class(&self) -> &'static str {
-        match self.not_after.map(|not_after| not_after - crate::run::unix_time()) {
-            None | Some(..0) => "bad",
-            Some(0..EXPIRY_WARNING_SECONDS) => "warn",
-            Some(_) => "good",
+        let has_passed = |time: Option<i64>| time.map(|time| time < crate::run::unix_time());
+        match (has_passed(self.not_after), has_passed(self.alert_at)) {
+            (None | Some(true), _) => "bad",
+            (_, Some(true)) => "warn",
+            _ => "good",
         }
     }
 }

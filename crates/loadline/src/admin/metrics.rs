@@ -61,6 +61,8 @@ fn machine(all: &mut Families, status: &StatusView) {
     all.add("log_dropped_total", "The same for the log on standard error", none, status.dropped_stderr_lines);
     all.add("tasks", "Tasks of the workers, the prober and the control loop", none, status.tasks);
     all.add("admissions_total", "Times that the planner has evaluated an object", none, status.admissions);
+    let failing = status.orders.iter().filter(|order| order.last_error.is_some());
+    all.add("acme_names_failing", "Names whose last order has failed, or can't be placed", none, failing.count());
     if let Some(age) = status.config_age_seconds {
         all.add("config_age_seconds", "Time since the last sign of the API server", none, age);
     }
@@ -150,6 +152,9 @@ fn listener(all: &mut Families, labels: &Labels, listener: &ListenerView) {
     if let Some(first) = listener.certificates.iter().map(|certificate| certificate.not_after.unwrap_or(0)).min() {
         let help = "When the listener's first certificate expires; 0 if one is missing";
         all.add("certificate_expiry_timestamp_seconds", help, labels, first);
+        let overdue = listener.certificates.iter().map(|certificate| certificate.alert_at.unwrap_or(0)).min();
+        let help = "When the listener's first certificate is overdue for renewal; 0 if one is missing";
+        all.add("certificate_overdue_timestamp_seconds", help, labels, overdue.unwrap_or(0));
         all.add(
             "tls_handshakes_failed_total",
             "TLS handshakes with clients that failed",

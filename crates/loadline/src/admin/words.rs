@@ -173,7 +173,10 @@ impl CertificateView {
         match days {
             None => format!("{}: not there yet, so handshakes fail", self.source),
             Some(..0) => format!("{}: {}, expired", self.source, self.names.join(" ")),
-            Some(days) => format!("{}: {}, good for {days} days", self.source, self.names.join(" ")),
+            Some(days) => {
+                let issuer = self.issuer.as_ref().map_or(String::new(), |issuer| format!(", issued by {issuer}"));
+                format!("{}: {}, good for {days} days{issuer}", self.source, self.names.join(" "))
+            }
         }
     }
 }

@@ -259,6 +259,18 @@ pub struct AcmeArgs {
     /// The pause after a first failure; each further one is four times as long, up to an hour
     #[arg(long, env = "LOADLINE_ACME_RETRY", value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u16).range(1..=3600))]
     pub acme_retry: u16,
+    /// For a CA that asks for External Account Binding: the key ID that it gave you
+    #[arg(long, env = "LOADLINE_ACME_EAB_KEY_ID", value_name = "ID", requires = "acme_eab_key_file")]
+    pub acme_eab_key_id: Option<String>,
+    /// The HMAC key that goes with that ID, in base64url
+    #[arg(long, env = "LOADLINE_ACME_EAB_KEY_FILE", value_name = "FILE", requires = "acme_eab_key_id")]
+    pub acme_eab_key_file: Option<PathBuf>,
+    /// Use one account for all namespaces, so that each can reuse the others' proofs
+    #[arg(long, env = "LOADLINE_ACME_SHARED_ACCOUNT", value_parser = BoolishValueParser::new())]
+    pub acme_shared_account: bool,
+    /// A recursive name server that sees DNS as the CA does [default: this machine's]
+    #[arg(long, env = "LOADLINE_ACME_RESOLVER", value_name = "IP:PORT")]
+    pub acme_resolver: Option<SocketAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -57,7 +57,7 @@ impl From<&nginx::Key> for Entry {
 }
 
 pub fn run(args: &ExplainArgs) -> Result<ExitCode> {
-    let all = || explanations().map(Entry::from).chain(nginx::keys().map(Entry::from)).collect();
+    let all = || explanations().map(Entry::from).chain([acme()]).chain(nginx::keys().map(Entry::from)).collect();
     let entries = args.key.as_deref().map(find).transpose()?.unwrap_or_else(all);
     match (&args.key, args.output) {
         (Some(_), Format::Text) => print(&entries.iter().map(page).collect::<Vec<_>>().join("\n"))?,
@@ -67,11 +67,30 @@ pub fn run(args: &ExplainArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// This key is in no dialect's table, since no Service reads it.
+fn acme() -> Entry {
+    Entry {
+        key: loadline_model::ACME_KEY.into(),
+        dialect: "native".into(),
+        values: "true or false".into(),
+        default: Some("false"),
+        per_port: None,
+        example: None,
+        behaviour: "Orders certificates for the hostnames of the listeners that end TLS, or for the hosts in spec.tls."
+            .into(),
+        verdict: None,
+        place: Some("a Gateway, a ListenerSet, a listener's tls.options, or an Ingress"),
+    }
+}
+
 /// A name without a prefix is a Service's key, if there is one.
 fn find(key: &str) -> Result<Vec<Entry>> {
     if let Some(explanation) = explain(key) {
         let classic = explain_classic(&explanation);
         return Ok(std::iter::once(explanation).chain(classic).map(Entry::from).collect());
+    }
+    if [loadline_model::ACME_KEY, "acme"].contains(&key) {
+        return Ok(vec![acme()]);
     }
     let nearest = || nginx::nearest_key(key).unwrap_or_else(|| nearest_key(key));
     let row =

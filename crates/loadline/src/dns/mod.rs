@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
-use loadline_model::Host;
+use loadline_model::{Host, TxtRecord};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::{sleep, timeout};
@@ -80,6 +80,13 @@ impl NameServer {
         if let Some(listening) = &self.own_addresses {
             let all: BTreeSet<IpAddr> = listening.iter().copied().chain(others).collect();
             self.zone.store(Arc::new(self.zone.load().with_server_addresses(all.into_iter().collect())));
+        }
+    }
+
+    /// Answers DNS-01 challenges with those of these records that are in the zone.
+    pub fn publish_texts(&self, texts: Vec<TxtRecord>) {
+        if let Some(zone) = self.zone.load().with_texts(texts) {
+            self.zone.store(Arc::new(zone));
         }
     }
 

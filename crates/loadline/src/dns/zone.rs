@@ -5,12 +5,14 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
-use hickory_proto::rr::rdata::{NS, SOA};
+use hickory_proto::rr::rdata::{NS, SOA, TXT};
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
-use loadline_model::{Host, NAME_SERVER};
+use loadline_model::{ACME_LABEL, Host, NAME_SERVER, TxtRecord, is_within};
 
 /// The TTL in seconds, also for a missing name. It is short so that resolvers soon forget a zone that has failed.
 const TTL: u32 = 5;
+/// A CA must not be shown the answer to an earlier challenge.
+const TXT_TTL: u32 = 0;
 /// The largest UDP payload that fits any path without fragmentation.
 const MAX_DATAGRAM: u16 = 1232;
 
@@ -34,6 +36,8 @@ pub struct Zone {
     hosts: Option<Hosts>,
     /// Names that exist only as the parents of others. NXDOMAIN for one of them would deny its children too.
     parents: BTreeSet<String>,
+    /// The answers to open DNS-01 challenges.
+    texts: Vec<TxtRecord>,
     serial: u32,
 }
 
@@ -48,7 +52,16 @@ impl Zone {
             }
         }
         servers.extend((!server_addresses.is_empty()).then(|| server.clone()));
-        Ok(Self { server, server_addresses, servers, apex, hosts: None, parents: BTreeSet::new(), serial: 0 })
+        Ok(Self {
+            server,
+            server_addresses,
+            servers,
+            apex,
+            hosts: None,
+            parents: BTreeSet::new(),
+            texts: Vec::new(),
+            serial: 0,
+        })
     }
 
     /// A copy of the zone with these hosts; `None` if it has them already.
@@ -64,7 +77,13 @@ impl Zone {
             server: self.server.clone(),
             server_addresses: self.server_addresses.clone(),
             servers: self.servers.clone(),
+            texts: self.texts.clone(),
         })
+    }
+
+    /// A copy of the zone with these TXT records; `None` if it has them already.
+    pub fn with_texts(&self, texts: Vec<TxtRecord>) -> Option<Self> {
+        (self.texts != texts).then(|| Self { texts, ..self.clone() })
     }
 
     pub fn with_server_addresses(&self, server_addresses: Vec<IpAddr>) -> Self {
@@ -117,12 +136,20 @@ impl Zone {
         if *name == self.apex {
             data.extend(self.servers.iter().map(|server| RData::NS(NS(server.clone()))).chain([soa.clone()]));
         }
-        let exists = !data.is_empty() || self.parents.contains(text);
+        let texts = self.texts.iter().filter(|record| record.name == text);
+        data.extend(
+            texts.filter_map(|record| TXT::try_new(std::iter::once(record.text.as_bytes())).ok()).map(RData::TXT),
+        );
+        // A resolver that had been told that the challenges' names don't exist would not ask again in time.
+        let is_for_challenges = self.apex.prepend_label(ACME_LABEL).is_ok_and(|parent| parent.zone_of(name))
+            || self.texts.iter().any(|record| is_within(&record.name, text));
+        let exists = !data.is_empty() || self.parents.contains(text) || is_for_challenges;
         data.retain(|data| kind == RecordType::ANY || data.record_type() == kind);
         // Rotate the records, since many clients use only the first.
         let turn = usize::from(answer.metadata.id).checked_rem(data.len()).unwrap_or(0);
         data.rotate_left(turn);
-        answer.answers.extend(data.into_iter().map(|data| Record::from_rdata(name.clone(), TTL, data)));
+        let ttl = |data: &RData| if data.record_type() == RecordType::TXT { TXT_TTL } else { TTL };
+        answer.answers.extend(data.into_iter().map(|data| Record::from_rdata(name.clone(), ttl(&data), data)));
         if kind == RecordType::NS && *name == self.apex {
             let glue = |ip: &IpAddr| Record::from_rdata(self.server.clone(), TTL, RData::from(*ip));
             answer.additionals.extend(self.server_addresses.iter().map(glue));

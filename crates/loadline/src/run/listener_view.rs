@@ -43,7 +43,12 @@ pub(super) fn listener(
         overflowed: kernel.overflowed,
         redirect_port: config.http.and_then(|http| http.redirect),
         idle_timeout_seconds: config.idle_timeout.0,
-        certificates: config.certificates.iter().filter(|plan| plan.source != NO_DEFAULT).map(certificate).collect(),
+        certificates: config
+            .certificates
+            .iter()
+            .filter(|plan| plan.source != NO_DEFAULT)
+            .map(|plan| certificate(plan, in_detail))
+            .collect(),
         routes: in_words(&rules),
         rules,
         scheduler: default_group(&config.router).map(|group| group.policy.scheduler),
@@ -90,10 +95,15 @@ fn default_group(router: &Router) -> Option<&Group> {
     router.groups.get(routes.find_map(|route| route.backends.iter().find_map(|backend| backend.group))?)
 }
 
-fn certificate(plan: &CertificatePlan) -> CertificateView {
-    let (names, not_after) =
-        plan.certificate.as_ref().map(|certificate| (certificate.names.clone(), certificate.not_after)).unzip();
-    CertificateView { source: plan.source.clone(), names: names.unwrap_or_default(), not_after }
+fn certificate(plan: &CertificatePlan, in_detail: bool) -> CertificateView {
+    let certificate = plan.certificate.as_deref();
+    CertificateView {
+        source: plan.source.clone(),
+        names: certificate.map(|certificate| certificate.names.clone()).unwrap_or_default(),
+        not_after: certificate.map(|certificate| certificate.not_after),
+        alert_at: certificate.map(crate::acme::alert_time),
+        issuer: certificate.filter(|_| in_detail).and_then(|certificate| loadline_tls::issuer(&certificate.chain)),
+    }
 }
 
 fn with_kernel(groups: &[Group], of_groups: Vec<Vec<MemberView>>, kernel: &Counts) -> Vec<MemberView> {

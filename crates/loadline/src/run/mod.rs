@@ -15,6 +15,7 @@ mod moves;
 mod names;
 mod node;
 mod node_loop;
+mod order_view;
 mod peers;
 mod report;
 mod resolver;

@@ -47,6 +47,7 @@ pub struct Node {
     pub is_ready: bool,
     /// The machine has had every balancer's plan from its source.
     pub is_plan_complete: bool,
+    pub acme_directory: String,
     pub stop_timeout: Duration,
     pub linger_timeout: Duration,
     pub stop_signals: StopSignals,
@@ -123,6 +124,7 @@ impl Node {
             resolver: Resolver::default(),
             reported_faults: Reported::default(),
             is_ready: false,
+            acme_directory: args.acme.acme_directory.clone().unwrap_or_default(),
             is_plan_complete: false,
             stop_timeout: args.stop_timeout(),
             linger_timeout: args.linger_timeout(),
@@ -195,6 +197,9 @@ impl Node {
 
     /// What differs between the planner's plan and the one in force.
     pub fn plan_update(&mut self) -> PlanUpdate {
+        if let Some(server) = &self.name_server {
+            server.publish_texts(self.planner.challenge_records().values().cloned().collect());
+        }
         let mut balancers = self.planner.spec_changes();
         let mut addresses = balancers.iter().flat_map(|(_, spec)| spec).flat_map(|spec| &spec.plan.addresses);
         // A folder starts the kernel path only for an address beyond loopback, so a trial leaves the machine as it was.

@@ -17,6 +17,7 @@ use super::ingress_view::ingresses;
 use super::listener_view::listener;
 use super::names::Names;
 use super::node::Node;
+use super::order_view::order;
 use super::source::SourceState;
 use crate::admin::view::{
     AddressView, BalancerView, BgpPeerView, DirectFaultView, GatewayView, KernelView, ListenerView, ReservationView,
@@ -34,6 +35,10 @@ impl Node {
 
     fn status(&mut self, subject: &Subject, source: &SourceState) -> StatusView {
         let owners = self.owners(subject, source);
+        let wanted = match subject {
+            Subject::Everything => self.planner.wanted_certificates(),
+            _ => owners.iter().flat_map(|owner| self.planner.wanted_certificates_of(owner)).collect(),
+        };
         // Give no verdict while the inputs are incomplete, since it could be wrong.
         let verdict =
             |owner: Owner| (self.is_plan_complete.then(|| self.planner.verdict(&owner).cloned()).flatten(), owner);
@@ -48,6 +53,7 @@ impl Node {
         StatusView {
             balancers: verdicts.into_iter().filter_map(|(verdict, owner)| report.balancer(&owner, verdict)).collect(),
             reservations: if matches!(subject, Subject::Everything) { report.reservations() } else { Vec::new() },
+            orders: wanted.into_iter().map(|wanted| order(&self.planner, &self.acme_directory, wanted)).collect(),
             ..report.machine()
         }
     }
@@ -104,6 +110,7 @@ impl Report<'_> {
             config_age_seconds: self.source.age.map(|age| age.as_secs_f64()),
             balancers: Vec::new(),
             reservations: Vec::new(),
+            orders: Vec::new(),
             problems: self.source.problems.iter().cloned().chain(self.faults.machine_warnings()).collect(),
         }
     }

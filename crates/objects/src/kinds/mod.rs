@@ -3,6 +3,7 @@
 mod address_pool;
 mod addresses;
 mod bgp_peer;
+mod certificate_policy;
 mod config_map;
 pub mod endpoint_slice;
 pub mod gateway;
@@ -85,4 +86,5 @@ kinds! {
     Ingress => ingress::ROW,
     RoutePolicy => route_policy::ROW,
     OpaqueSecret => opaque_secret::ROW,
+    CertificatePolicy => certificate_policy::ROW,
 }

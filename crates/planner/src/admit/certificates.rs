@@ -1,14 +1,13 @@
 //! Finds the Secrets that an intent names, and reports the state of its ACME orders.
 
 use loadline_model::{
-    CaKind, CertificateSource, Diagnostic, Intent, Listener, ObjectRef, Order, Owner, Record, Scope, Severity, Stated,
-    TlsSecret, TlsWish, VaultEntry, quoted,
+    CaKind, CertificateSource, Diagnostic, Intent, Listener, ObjectRef, Owner, Record, Severity, Stated, TlsSecret,
+    TlsWish, quoted,
 };
 
 use super::Review;
-use crate::acme::{challenge_kind, tcp_listener};
+use crate::acme::{names_of, tcp_listener};
 use crate::inventory::client_authorities;
-use crate::options::Acme;
 use crate::world::View;
 
 /// Only TLS Secrets are watched, so a Secret of another type looks like a missing one.
@@ -147,40 +146,11 @@ impl<'a> Review<'a> {
     }
 
     pub fn report_orders(&mut self, record: &Record) {
-        let addresses = &self.view.home(record).addresses;
-        let is_private = !addresses.is_empty() && addresses.iter().all(|assigned| assigned.scope == Scope::Private);
         for Stated { key, value } in record.intent.certificates() {
             let CertificateSource::Acme(domain) = value else { continue };
-            let name = Order::name(&self.name.namespace, domain);
-            let order = if let Some(VaultEntry::Order(order)) = self.view.vault(&name) { Some(order) } else { None };
-            let has_certificate = order.is_some_and(|order| order.certificate.is_some());
-            let meanwhile = if has_certificate { "its last certificate is served" } else { "its handshakes fail" };
-            let warn = |code, why: &str| {
-                Diagnostic::warning(code, key, format!("{domain} gets no new certificate, and {meanwhile}: {why}"))
-            };
-            self.diagnostics.extend(match (self.view.options().acme, order.and_then(|order| order.failure.as_ref())) {
-                (Acme::Off, _) => {
-                    Some(warn("acme_off", "the operator has not named a directory with --acme-directory"))
-                }
-                _ if challenge_kind(&record.intent).is_none()
-                    && record.intent.route.as_deref().and_then(crate::acme::ordered_domain) != Some(domain) =>
-                {
-                    Some(warn("acme_unreachable", "the CA needs port 80 as plain http, or TLS terminated on 443"))
-                }
-                (_, Some(failure)) => Some(warn(
-                    "acme_failed",
-                    &format!("try {} failed, and another follows: {}", failure.count, failure.message),
-                )),
-                _ if has_certificate => None,
-                (Acme::Public, _) if is_private => {
-                    Some(warn("acme_unreachable", "a public CA can't reach a private address"))
-                }
-                _ => Some(Diagnostic::note(
-                    "certificate_pending",
-                    key,
-                    format!("a certificate for {domain} is being ordered; its handshakes fail until then"),
-                )),
-            });
+            let kind = names_of(&record.intent).find(|(name, _)| *name == domain).and_then(|(_, kind)| kind);
+            let wanted = self.view.want(record, (&self.name.namespace, String::new()), domain, kind);
+            self.diagnostics.extend(self.view.diagnose_order(record, &wanted, key, "its handshakes fail"));
         }
     }
 }

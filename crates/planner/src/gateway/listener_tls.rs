@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use loadline_model::gateway::{ClientValidation, ValidationMode};
-use loadline_model::{Certificate, CertificatePlan, HostTls, TlsMode};
+use loadline_model::{ACME_KEY, Certificate, CertificatePlan, HostTls, TlsMode};
 
 use super::listeners::{Listener, Mode};
-use super::references::{Authorities, certificate};
+use super::references::{Authorities, NO_SUCH_SECRET, certificate};
 use super::{Fault, Gateway};
+use crate::acme::routes::{Ask, is_on, orderable};
 use crate::world::View;
 
 /// What a listener's TLS settings come to.
@@ -19,6 +20,8 @@ pub(crate) struct ListenerTls {
     /// The listener has no valid client CA, and so is not accepted.
     pub rejection: Option<Fault>,
     pub is_served: bool,
+    /// The listener has no certificate yet, and has asked for one.
+    pub awaits_order: bool,
 }
 
 impl<'a> Gateway<'a> {
@@ -30,7 +33,15 @@ impl<'a> Gateway<'a> {
             Ok(Mode::Passthrough) => return ListenerTls { host: Some(host), is_served: true, ..tls },
             _ => return ListenerTls { is_served: listener.mode.is_ok(), ..tls },
         };
+        let ask = listener.ask(view);
         host.certificates = certificates(view, listener, &mut tls.unresolved);
+        if let Some(ask) = &ask {
+            // The order stands in for a Secret that is missing, but excuses no other fault.
+            tls.unresolved
+                .retain(|fault| !fault.message.ends_with(NO_SUCH_SECRET) && fault.field != listener.field("tls"));
+            host.certificates = ask.ordered(view).map_or(std::mem::take(&mut host.certificates), |plan| vec![plan]);
+        }
+        tls.awaits_order = ask.is_some() && host.certificates.is_empty();
         if let Some((field, validation)) = self.validation(listener.spec.port).filter(|_| host.mode == TlsMode::Https) {
             let field = format!("{field}.validation.caCertificateRefs");
             let found =
@@ -65,6 +76,25 @@ impl<'a> Gateway<'a> {
         let Some(reference) = &self.spec.tls.backend.client_certificate_ref else { return Ok(None) };
         let field = "spec.tls.backend.clientCertificateRef";
         Ok(certificate(view, self.id, reference, field, "InvalidClientCertificateRef")?.1)
+    }
+}
+
+impl<'a> Listener<'a> {
+    pub fn acme_option(&self) -> Option<&'a String> {
+        self.spec.tls.as_ref()?.options.get(ACME_KEY)
+    }
+
+    /// Whether the listener ends TLS, and its option or else its object's annotation turns ACME on.
+    pub fn wants_acme(&self, view: &View<'_>) -> bool {
+        matches!(self.mode, Ok(Mode::Https | Mode::Terminate))
+            && is_on(self.acme_option().or_else(|| view.resource(self.parent)?.1.acme.as_ref()))
+    }
+
+    pub fn ask(&self, view: &View<'_>) -> Option<Ask<'a>> {
+        let domain = orderable(self.spec.hostname.as_ref().filter(|_| self.wants_acme(view))?)?;
+        let held = certificates(view, self, &mut Vec::new()).into_iter().filter_map(|plan| plan.certificate);
+        let of_secret = held.filter(|held| held.is_for(&domain)).max_by_key(|held| held.not_after);
+        Some(Ask { asker: self.parent, domain, of_secret })
     }
 }
 

@@ -8,6 +8,8 @@ use loadline_model::{Certificate, ObjectRef, ResourceId, Spec};
 use super::Fault;
 use crate::world::{Link, View};
 
+pub(super) const NO_SUCH_SECRET: &str = "there is no such Secret of the type kubernetes.io/tls; create it";
+
 /// Refuses a reference to an object of the core group, unless that is in the same namespace or a ReferenceGrant allows
 /// it. Call this before looking for the object, so that nobody learns what another namespace has.
 pub(super) fn check_grant(
@@ -56,7 +58,7 @@ pub(super) fn certificate(
         Some((None, Some(certificate))) => return Ok((name, Some(Arc::clone(certificate)))),
         None if view.options().assume_ids => return Ok((name, None)),
         Some((fault, _)) => fault.as_deref().unwrap_or("it has no certificate"),
-        None => "there is no such Secret of the type kubernetes.io/tls; create it",
+        None => NO_SUCH_SECRET,
     };
     Err(Fault::at(reason, field, format!("names the Secret {name}, but {problem}")))
 }

@@ -33,9 +33,11 @@ impl<'a> HostCertificate<'a> {
         }
     }
 
-    /// The certificate for one of the host's names, if it is valid for that name.
-    pub fn for_name(&self, name: &str) -> Option<CertificatePlan> {
-        self.winner.as_ref().map(|(_, plan)| plan).filter(|plan| covers(plan, name)).cloned()
+    /// The certificate for one of the host's names: the host's if it is valid for that name, or one ordered for it.
+    pub fn for_name(&self, view: &View<'_>, name: &str) -> Option<CertificatePlan> {
+        let (ingress, plan) = self.winner.as_ref()?;
+        let ordered = || ingress.asks_for(view, name).iter().find_map(|ask| ask.ordered(view));
+        covers(plan, name).then(|| plan.clone()).or_else(ordered)
     }
 
     /// What one of the host's Ingresses should know about its own `spec.tls`.
@@ -60,7 +62,7 @@ impl<'a> HostCertificate<'a> {
                     format!("spec.tls has a certificate for {host}, but that of {winner} is older and is served"),
                 )
             }
-            (Ok(_), _) => None,
+            (Ok(_) | Err(Lack::Order), _) => None,
             (Err(Lack::Secret(_)), _) if view.options().assume_ids => None,
             (Err(Lack::Entry), _) if self.winner.is_some() || default.is_some_and(|plan| covers(&plan, host)) => None,
             (Err(lack), _) => {
@@ -76,12 +78,14 @@ enum Lack {
     Secret(ObjectRef),
     Certificate(ObjectRef),
     Name(ObjectRef),
+    /// The order has diagnostics of its own.
+    Order,
 }
 
 impl Lack {
     fn describe(&self, host: &str) -> String {
         match self {
-            Self::Entry => format!("names no Secret for {host}"),
+            Self::Entry | Self::Order => format!("names no Secret for {host}"),
             Self::Secret(name) => format!("names the Secret {name}, which doesn't exist"),
             Self::Certificate(name) => format!("names the Secret {name}, which has no usable tls.crt and tls.key"),
             Self::Name(name) => format!("names the Secret {name}, whose certificate is not valid for {host}"),
@@ -89,8 +93,15 @@ impl Lack {
     }
 }
 
-/// The certificate of the entry that lists the host, or else of any entry that fits it. `None` without `spec.tls`.
+/// `None` without `spec.tls`.
 fn offer(view: &View<'_>, ingress: Ingress<'_>, host: &str) -> Option<Result<CertificatePlan, Lack>> {
+    let (of_secret, asks) = (secret_for(view, ingress, host)?, ingress.asks_for(view, host));
+    let ordered = asks.iter().find_map(|ask| ask.ordered(view));
+    Some(ordered.map_or(of_secret.map_err(|lack| if asks.is_empty() { lack } else { Lack::Order }), Ok))
+}
+
+/// The certificate of the entry that lists the host, or else of any entry that fits it.
+fn secret_for(view: &View<'_>, ingress: Ingress<'_>, host: &str) -> Option<Result<CertificatePlan, Lack>> {
     let find = |entry: &IngressTls| {
         let name = ObjectRef::new(ingress.namespace(), entry.secret.as_ref().ok_or(Lack::Entry)?);
         Some(certificate(view, &name)?).filter(|plan| covers(plan, host)).ok_or(Lack::Name(name))

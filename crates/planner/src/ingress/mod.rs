@@ -9,6 +9,7 @@ mod class;
 mod client_auth;
 pub(crate) mod headers;
 pub(crate) mod host;
+mod orders;
 mod passthrough;
 pub(crate) mod paths;
 mod references;

@@ -40,6 +40,7 @@ impl<'a> Reports<'a> {
         let mut report = Report::default();
         report.addresses = class.record(view).map(|record| published(view, record)).unwrap_or_default();
         report.diagnostics.clone_from(&ingress.parsed.keys.diagnostics);
+        report.diagnostics.extend(ingress.order_diagnostics(view, &class));
         let mut review = Review { view, class: &class, ingress, diagnostics: &mut report.diagnostics };
         let has_stand_in = review.check_references();
         if ingress.spec.faults.is_empty() {

@@ -1,6 +1,7 @@
 //! Holds the inputs, and makes each decision again when something that it read has changed.
 
 mod dependencies;
+mod orders;
 mod questions;
 mod reports;
 #[cfg(test)]

@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 
 use loadline_model::{
-    Allow, Assigned, CertificatePlan, CertificateSource, Challenge, ChallengeKind, Child, DataPath, Family, Forwarded,
-    GroupPlan, HttpPlan, Listener, ListenerKey, ListenerPlan, Matcher, MemberTls, ObjectRef, Order, Protocol,
-    RoutePlan, Scope, Seconds, ServicePort, TlsPlan, TlsSecret, TlsVersion, Transport, VaultEntry,
+    Assigned, CertificatePlan, CertificateSource, Challenge, ChallengeKind, Child, DataPath, Family, GroupPlan,
+    HttpPlan, Listener, ListenerKey, ListenerPlan, Matcher, MemberTls, ObjectRef, Order, RoutePlan, Scope, ServicePort,
+    TlsPlan, TlsSecret, TlsVersion, Transport, VaultEntry,
 };
 use loadline_tls::{Support, support};
 
@@ -15,9 +15,6 @@ use crate::acme::{HTTP_PORT, TLS_PORT, domains, tcp_listener};
 use crate::children::{Consent, child_name, child_port, consent, look_up};
 use crate::inventory::client_authorities;
 
-/// The timeout of a listener that exists only to answer an ACME challenge.
-const CHALLENGE_TIMEOUT: Seconds = Seconds(10);
-
 impl<'a> Resolver<'a> {
     pub fn listeners(&mut self, address: &Assigned) -> Vec<ListenerPlan> {
         let (intent, ip) = (&self.record.intent, address.ip);
@@ -25,28 +22,7 @@ impl<'a> Resolver<'a> {
             intent.open_listeners().filter_map(|listener| self.listener(address, listener)).collect();
         let challenges = self.challenges(HTTP_PORT);
         if !challenges.is_empty() && tcp_listener(intent, HTTP_PORT).is_none() {
-            plans.push(ListenerPlan {
-                socket: ListenerKey { address: SocketAddr::new(ip, HTTP_PORT), protocol: Protocol::Tcp },
-                allow: Allow::only([]),
-                idle_timeout: CHALLENGE_TIMEOUT,
-                http: Some(HttpPlan {
-                    server_timeout: CHALLENGE_TIMEOUT,
-                    redirect: None,
-                    forwarded: Forwarded::default(),
-                }),
-                certificates: Vec::new(),
-                challenges,
-                groups: Vec::new(),
-                routes: Vec::new(),
-                tls: TlsPlan::default(),
-                guest: None,
-                budget: None,
-                tlvs: Vec::new(),
-                access_log: None,
-                range: None,
-                rate: None,
-                path: DataPath::Proxy("it answers an ACME challenge".into()),
-            });
+            plans.push(super::challenges::listener_for(ip, challenges));
         }
         plans
     }
@@ -238,10 +214,6 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn order(&mut self, domain: &str) -> Option<&'a Order> {
-        if let VaultEntry::Order(order) = self.view.vault(&Order::name(&self.record.service.namespace, domain))? {
-            Some(order)
-        } else {
-            None
-        }
+        self.view.order(&self.record.service.namespace, domain)
     }
 }

@@ -1,6 +1,7 @@
 //! Turns one balancer's record into what this machine must do for it.
 
 mod access;
+mod challenges;
 mod gateway;
 mod guards;
 mod hostnames;
@@ -75,6 +76,7 @@ pub(crate) fn resolve(view: &View<'_>, id: &BalancerId) -> Option<BalancerSpec> 
     if has_attached_routes {
         Class::of(view, &record.owner()).into_iter().for_each(|class| resolver.add_ingress_class(class, &mut spec));
         Gateway::of(view, &record.owner()).into_iter().for_each(|gateway| resolver.add_gateway(gateway, &mut spec));
+        resolver.add_asked_challenges(&mut spec);
         return Some(spec);
     }
     resolver.add_guards(&mut spec);

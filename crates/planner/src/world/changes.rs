@@ -94,6 +94,17 @@ impl World {
             Input::ExternalName(name, host) => {
                 stale.store(&mut self.external_names, &name, host, &[InputKey::ExternalName(&name)]);
             }
+            Input::CertificatePolicy(name, policy) => {
+                stale.store(&mut self.certificate_policies, &name, policy, &[InputKey::CertificatePolicies]);
+            }
+            Input::InvalidCertificatePolicy(name, why) => {
+                stale.store(&mut self.invalid_certificate_policies, &name, why, &[InputKey::CertificatePolicies]);
+            }
+            Input::OrderDetails(name, details) => {
+                let record = details.as_ref().and_then(|details| details.txt.clone());
+                stale.store(&mut self.challenge_records, &name, record, &[]);
+                stale.store(&mut self.order_details, &name, details.map(|details| *details), &[]);
+            }
             _ => debug_assert!(false, "the planner has no place for {input:?}"),
         }
         if may_imply {

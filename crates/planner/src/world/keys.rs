@@ -27,7 +27,8 @@ pub(super) enum InputKey<'a> {
     Projects,
     TlsPolicies,
     PrivateLinks,
-    /// The BgpPeers and their passwords.
+    CertificatePolicies,
+    /// The BgpPeers, and all passwords.
     Bgp,
     Secret(&'a ObjectRef),
     /// All Secrets of one namespace.

@@ -18,8 +18,8 @@ pub(crate) use changes::Stale;
 pub(crate) use keys::{AddressUse, IndexKey, KeyHash};
 use loadline_dialects::nginx;
 use loadline_model::{
-    AddressPool, BalancerId, ConfigEntries, Inputs, ObjectRef, OpaqueSecret, Owner, PeerDetails, PoolDetails, Record,
-    Resource, ResourceId, Service, TlsSecret,
+    AddressPool, BalancerId, CertificatePolicy, ConfigEntries, Inputs, ObjectRef, OpaqueSecret, OrderDetails, Owner,
+    PeerDetails, PoolDetails, Record, Resource, ResourceId, Service, TlsSecret, TxtRecord,
 };
 use resources::Resources;
 pub(crate) use resources::{Link, MAX_ROUTES};
@@ -43,6 +43,11 @@ pub(crate) struct World {
     /// The objects that exist but can't be read, each with the reason.
     invalid_owners: BTreeMap<Owner, String>,
     invalid_groups: BTreeMap<String, String>,
+    invalid_certificate_policies: BTreeMap<String, String>,
+    certificate_policies: BTreeMap<String, CertificatePolicy>,
+    /// No decision reads these, or the records that they have.
+    order_details: BTreeMap<String, OrderDetails>,
+    challenge_records: BTreeMap<String, TxtRecord>,
 
     resources: Resources,
     namespace_labels: BTreeMap<String, BTreeMap<String, String>>,
@@ -87,6 +92,10 @@ impl World {
             peer_details: BTreeMap::new(),
             invalid_owners: BTreeMap::new(),
             invalid_groups: BTreeMap::new(),
+            invalid_certificate_policies: BTreeMap::new(),
+            certificate_policies: BTreeMap::new(),
+            order_details: BTreeMap::new(),
+            challenge_records: BTreeMap::new(),
             resources: Resources::default(),
             namespace_labels: BTreeMap::new(),
             ca_bundles: BTreeMap::new(),
@@ -112,6 +121,14 @@ impl World {
     /// The inputs, for the planner's callers. `admit` and `resolve` have no `World` to call this on.
     pub fn inputs(&self) -> &Inputs {
         &self.inputs
+    }
+
+    pub fn order_details(&self) -> &BTreeMap<String, OrderDetails> {
+        &self.order_details
+    }
+
+    pub fn challenge_records(&self) -> &BTreeMap<String, TxtRecord> {
+        &self.challenge_records
     }
 
     pub fn resources(&self) -> impl Iterator<Item = (&ResourceId, &Resource)> {

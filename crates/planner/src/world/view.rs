@@ -6,9 +6,9 @@ use std::net::IpAddr;
 
 use loadline_dialects::nginx;
 use loadline_model::{
-    AddressPool, AddressRange, BalancerId, BgpPeer, Certificate, ConfigEntries, EndpointSlice, LabelSelector, Node,
-    ObjectRef, OpaqueSecret, Owner, Password, PeerDetails, Plan, PrivateLink, Project, Record, SecurityGroup, Service,
-    Serving, Tenancy, TlsPolicy, TlsSecret, VaultEntry, WrittenHost,
+    AddressPool, AddressRange, BalancerId, BgpPeer, Certificate, CertificatePolicy, ConfigEntries, EndpointSlice,
+    LabelSelector, Node, ObjectRef, OpaqueSecret, Order, Owner, Password, PeerDetails, Plan, PrivateLink, Project,
+    Record, SecurityGroup, Service, Serving, Tenancy, TlsPolicy, TlsSecret, VaultEntry, WrittenHost,
 };
 
 use loadline_model::{Resource, ResourceId};
@@ -267,6 +267,16 @@ impl<'a> View<'a> {
         &self.read(InputKey::PrivateLinks).inputs.private_links
     }
 
+    pub fn certificate_policies(&self) -> &'a BTreeMap<String, CertificatePolicy> {
+        &self.read(InputKey::CertificatePolicies).certificate_policies
+    }
+
+    /// An invalid policy counts, so that it opens nothing.
+    pub fn has_certificate_policies(&self) -> bool {
+        let world = self.read(InputKey::CertificatePolicies);
+        !world.certificate_policies.is_empty() || !world.invalid_certificate_policies.is_empty()
+    }
+
     pub fn bgp_peers(&self) -> &'a BTreeMap<String, BgpPeer> {
         &self.read(InputKey::Bgp).inputs.bgp_peers
     }
@@ -292,6 +302,14 @@ impl<'a> View<'a> {
 
     pub fn vault(&self, name: &str) -> Option<&'a VaultEntry> {
         self.read(InputKey::Vault(name)).inputs.vault.get(name)
+    }
+
+    pub fn order(&self, namespace: &str, domain: &str) -> Option<&'a Order> {
+        self.order_named(&Order::name(namespace, domain))
+    }
+
+    pub fn order_named(&self, entry: &str) -> Option<&'a Order> {
+        if let VaultEntry::Order(order) = self.vault(entry)? { Some(order) } else { None }
     }
 
     /// The names of a balancer's inline certificates in the vault.

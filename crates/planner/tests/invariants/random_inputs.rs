@@ -7,7 +7,7 @@ use loadline_model::*;
 
 pub const START: i64 = 1000;
 /// How many different results [`Step::kind`] has.
-pub const KINDS: usize = 26;
+pub const KINDS: usize = 28;
 pub const NAMESPACES: [&str; 2] = ["a", "b"];
 pub const SERVICES: [&str; 3] = ["s0", "s1", "s2"];
 const HOSTNAMES: [&str; 3] = ["one.test", "two.test", "name.lb.test"];
@@ -264,7 +264,7 @@ pub fn object(dice: &mut Dice) -> Change {
 }
 
 fn inventory_entry(dice: &mut Dice) -> Input {
-    let change = match dice.below(10) {
+    let change = match dice.below(12) {
         0 => Change::Pool(
             "z".into(),
             dice.maybe(|dice| AddressPool { grant: dice.grant("id"), ..pool("203.0.113.1", Some("east")) }),
@@ -313,6 +313,12 @@ fn inventory_entry(dice: &mut Dice) -> Input {
         ),
         7 => Change::Password(ObjectRef::new("operator", "bgp"), dice.maybe(|_| Password(b"secret".into()))),
         8 => return Input::PeerDetails("peer".into(), dice.maybe(|_| PeerDetails::default())),
+        9 => {
+            let mut policy = CertificatePolicy::default();
+            (policy.namespaces, policy.domains) = (dice.some_of(&["a"]), dice.some_of(&["two.test"]));
+            return Input::CertificatePolicy("names".into(), dice.maybe(|_| policy));
+        }
+        10 => return Input::InvalidCertificatePolicy("names".into(), dice.maybe(|_| "a slip".into())),
         _ => {
             let mut details = PoolDetails::default();
             details.node_selectors = vec![serde_json::from_str(r#"{"matchLabels": {"edge": ""}}"#).unwrap()];

@@ -20,7 +20,7 @@ const CONTROLLER: &str = "loadline.io/gateway";
 static CRDS: LazyLock<String> = LazyLock::new(|| conformance_path("crds"));
 
 /// Finds the CRDs first, since the client host has no network.
-fn arrive() -> Tenant {
+pub fn arrive() -> Tenant {
     LazyLock::force(&CRDS);
     Tenant::arrive()
 }
@@ -44,7 +44,7 @@ fn crd_removal() -> Undo {
 }
 
 /// Installs the CRDs, and the class that the chart would make if it were installed after them.
-fn install_crds() -> Undo {
+pub fn install_crds() -> Undo {
     let removal = crd_removal();
     kubectl(&format!("apply --server-side -f {}", *CRDS));
     kubectl(&format!("wait --for condition=Established $(kubectl get crds -o name | grep {GROUP})"));

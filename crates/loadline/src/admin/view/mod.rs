@@ -47,6 +47,9 @@ pub struct StatusView {
     pub reservations: Vec<ReservationView>,
     #[serde(default)]
     pub bgp_peers: Vec<BgpPeerView>,
+    /// The names that the listed balancers order certificates for.
+    #[serde(default)]
+    pub orders: Vec<OrderView>,
     /// Faults of files, of the inventory, of the source itself, and of this machine's kernel and network.
     pub problems: Vec<Diagnostic>,
 }
@@ -248,6 +251,27 @@ pub struct CertificateView {
     pub names: Vec<String>,
     /// The expiry, in seconds since 1970; `None` while there is no certificate.
     pub not_after: Option<i64>,
+    /// When the certificate should have been renewed.
+    #[serde(default)]
+    pub alert_at: Option<i64>,
+    /// This is given only when one balancer is asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issuer: Option<String>,
+}
+
+/// One name's certificate from ACME. Times are seconds since 1970.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OrderView {
+    pub namespace: String,
+    pub domain: String,
+    pub issuer: Option<String>,
+    pub not_after: Option<i64>,
+    /// `None` if the name isn't ordered until someone acts.
+    pub next_attempt: Option<i64>,
+    /// How many orders in a row have failed.
+    pub failures: u32,
+    pub last_error: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

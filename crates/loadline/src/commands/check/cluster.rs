@@ -28,7 +28,12 @@ pub fn admit<'a>(files: impl Iterator<Item = &'a Manifest> + Clone, options: Opt
     planner.set_time(crate::run::unix_time());
     let shown: BTreeMap<_, _> = files.clone().flat_map(|file| &file.shown_addresses).collect();
     for (id, objects) in definitions(files) {
-        for mut input in sole_definition(&objects).map(|(_, inputs)| inputs.to_vec()).unwrap_or_default() {
+        let unread = || {
+            Vec::from_iter(
+                id.invalid(Some(String::new())).filter(|_| id.kind == loadline_objects::Kind::CertificatePolicy),
+            )
+        };
+        for mut input in sole_definition(&objects).map_or_else(|_| unread(), |(_, inputs)| inputs.to_vec()) {
             if let (Input::Change(Change::Service(_, Some(service))), Some(addresses)) = (&mut input, shown.get(id)) {
                 let entry = |ip: &IpAddr| Ingress { ip: Some(*ip), hostname: None, proxied: false };
                 service.status.ingress = addresses.iter().map(entry).collect();

@@ -189,7 +189,9 @@ fn foreign_class(object: &Object) -> Diagnostic {
 
 fn secrets_of<'a>(ingress: &'a IngressSpec, namespace: &'a str) -> impl Iterator<Item = ObjectRef> + 'a {
     let annotated = SECRET_KEYS.iter().filter_map(|key| ingress.annotations.get(&format!("{NGINX_PREFIX}{key}")));
-    ingress.tls.iter().flat_map(|tls| &tls.secret).chain(annotated).map(move |name| {
+    let is_ordered =
+        ingress.annotations.get(loadline_model::ACME_KEY).is_some_and(|text| loadline_model::turns_acme_on(text));
+    ingress.tls.iter().filter(move |_| !is_ordered).flat_map(|tls| &tls.secret).chain(annotated).map(move |name| {
         let (namespace, name) = name.split_once('/').unwrap_or((namespace, name));
         ObjectRef::new(namespace, name)
     })

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use loadline_model::ObjectRef;
 use loadline_model::gateway::{DEFAULT_CLASS, GROUP};
+use loadline_model::{ACME_KEY, ObjectRef};
 use loadline_objects::Kind;
 use serde_json::{Value, json};
 
@@ -78,8 +78,12 @@ fn listeners(class: &Class<'_>, hosts: &Hosts<'_>) -> Vec<Value> {
                 let reference = json!({"name": secret.name, "namespace": secret.namespace});
                 json!({"protocol": "HTTPS", "tls": {"certificateRefs": [reference]}})
             }
+            None if host.is_ordered => json!({"protocol": "HTTPS"}),
             None => return None,
         };
+        if host.is_ordered && !host.is_passthrough {
+            listener["tls"]["options"] = json!({ACME_KEY: "true"});
+        }
         (listener["name"], listener["port"]) = (tls_listener(name).into(), https_port.into());
         if !name.is_empty() {
             listener["hostname"] = json!(name);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use loadline_model::ingress::{IngressBackend, PathType};
-use loadline_model::{Diagnostic, GuardSettings, ObjectRef};
+use loadline_model::{ACME_KEY, Diagnostic, GuardSettings, ObjectRef};
 
 use super::paths::{Fit, Path, PathMatch};
 use super::{Class, Converted, Source, difference, policy, refusal};
@@ -18,6 +18,7 @@ pub struct Host<'a> {
     pub canaries: Vec<Entry<'a>>,
     pub has_tls: bool,
     pub certificate: Option<ObjectRef>,
+    pub is_ordered: bool,
     pub is_passthrough: bool,
 }
 
@@ -65,7 +66,9 @@ impl<'a> Host<'a> {
                     || name.split_once('.').is_some_and(|(_, domain)| listed.strip_prefix("*.") == Some(domain))
             };
             for tls in source.spec.tls.iter().filter(|tls| tls.hosts.is_empty() || tls.hosts.iter().any(covers)) {
+                let acme = source.spec.annotations.get(ACME_KEY);
                 host.has_tls = true;
+                host.is_ordered |= acme.is_some_and(|text| loadline_model::turns_acme_on(text));
                 let secret = tls.secret.as_ref().map(|secret| ObjectRef::new(source.namespace(), secret));
                 host.certificate = host.certificate.take().or(secret);
             }

@@ -7,7 +7,7 @@ use loadline_model::{DEFAULT_PROJECT, Verdict, printable, shortened};
 use crate::admin::dashboard::{MAX_LISTENERS, MAX_RULES};
 use crate::admin::view::{
     AttachedView, BalancerView, BgpPeerView, GatewayListenerView, GatewayView, IngressView, ListenerView, MemberView,
-    ReservationView, SettingView, StatusView,
+    OrderView, ReservationView, SettingView, StatusView,
 };
 use crate::output::{render, table};
 use crate::run::DIRECT_WAY_BROKEN;
@@ -32,6 +32,10 @@ fn rest(indent: &str, more: usize, what: &str) -> String {
     if more == 0 { String::new() } else { format!("{indent}and {more} more {what}; --output json has them all\n") }
 }
 
+fn machine_notice(status: &StatusView) -> &'static str {
+    if status.ready { "" } else { "This machine is starting or stopping, so it may take no new client.\n" }
+}
+
 pub fn list(status: &StatusView) -> String {
     let row = |balancer: &BalancerView| {
         let verdict = balancer.verdict.to_string();
@@ -51,6 +55,7 @@ pub fn list(status: &StatusView) -> String {
         true => "There are no balancers.\n".into(),
         false => table("", &std::iter::once(header).chain(status.balancers.iter().map(row)).collect::<Vec<_>>()),
     };
+    text += machine_notice(status);
     if !status.reservations.is_empty() {
         let row = |left: &ReservationView| {
             strings([&left.address.to_string(), &left.pool, &format!("{}/{}", left.namespace, left.name)])
@@ -64,8 +69,23 @@ pub fn list(status: &StatusView) -> String {
             std::iter::once(strings(["BGP PEER", "TO", "ROUTES", "STATE"])).chain(status.bgp_peers.iter().map(row));
         let _ = write!(text, "\n{}", table("", &rows.collect::<Vec<_>>()));
     }
+    text += &describe_orders(&status.orders);
     text.extend(status.problems.iter().map(|problem| format!("\n{}", render(problem, None))));
     text
+}
+
+fn describe_orders(orders: &[OrderView]) -> String {
+    let time = |at: Option<i64>| {
+        at.and_then(|at| jiff::Timestamp::from_second(at).ok()).map_or("-".into(), |at| at.to_string())
+    };
+    let row = |order: &OrderView| {
+        let (issuer, error) = (order.issuer.as_deref().unwrap_or("-"), order.last_error.as_deref().unwrap_or("-"));
+        strings([&order.domain, &order.namespace, issuer, &time(order.not_after), &time(order.next_attempt), error])
+    };
+    let (orders, more) = capped(orders, MAX_RULES, |order| order.last_error.is_some());
+    let header = strings(["CERTIFICATE", "NAMESPACE", "ISSUER", "EXPIRES", "NEXT ATTEMPT", "LAST ERROR"]);
+    let rows: Vec<_> = std::iter::once(header).chain(orders.into_iter().map(row)).collect();
+    if rows.len() == 1 { String::new() } else { format!("\n{}{}", table("", &rows), rest("", more, "certificates")) }
 }
 
 pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
@@ -83,6 +103,7 @@ pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
         printable(&balancer.name),
         balancer.dialect
     );
+    text += machine_notice(status);
     let tags: Vec<String> = balancer.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let (tags, project) = (
         Some(tags.join(", ")).filter(|tags| !tags.is_empty()),
@@ -131,6 +152,7 @@ pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
     }
     text.extend(balancer.gateway.iter().map(describe_gateway));
     text.extend(balancer.ingresses.as_deref().map(describe_ingresses));
+    text += &describe_orders(&status.orders);
     let row = |setting: &SettingView| {
         let value = shortened(&setting.value.split_whitespace().collect::<Vec<_>>().join(" "), 48);
         strings([&setting.key, &value, &balancer.source_in_words(setting)])

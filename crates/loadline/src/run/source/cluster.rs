@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use loadline_announce::Peers;
 use loadline_cluster::{Batch, Cluster, Connection, OwnPod, Vault};
-use loadline_model::{Diagnostic, Event, KUBELB_NAME, ObjectRef, VaultEntry};
+use loadline_model::{Diagnostic, Event, KUBELB_NAME, ObjectRef};
 use loadline_planner::{Planner, Site};
 use loadline_state::StateDir;
+use loadline_state::vault_entry::Whole;
 use tokio::time::Instant;
 
 use super::{Ending, Source, SourceState};
@@ -81,8 +82,12 @@ pub async fn open(args: &RunArgs) -> Result<NodeLoop<ClusterSource>> {
 }
 
 impl acme::Vault for Vault {
-    async fn put(&self, name: &str, kept: Option<VaultEntry>) -> Result<()> {
-        Ok(Vault::put(self, name, kept.as_ref()).await?)
+    async fn edit(
+        &self,
+        name: &str,
+        edit: impl FnOnce(Option<Whole>) -> Option<Whole> + Send,
+    ) -> Result<Option<Whole>> {
+        Ok(Vault::edit(self, name, edit).await?)
     }
 }
 
@@ -155,7 +160,7 @@ impl Source for ClusterSource {
         if !self.cluster.is_leading() {
             self.yield_orders();
         } else if self.is_fresh() {
-            self.acme.iter_mut().for_each(|acme| acme.reconcile(node.planner.inputs()));
+            self.acme.iter_mut().for_each(|acme| acme.reconcile(&node.planner));
         }
         let proven = gates::proven_pods(&node.planner, &node.data_plane);
         self.cluster.open_gates(if self.has_committed && self.cluster.is_leading() {

@@ -9,9 +9,10 @@ use anyhow::{Context, Result, ensure};
 use loadline_announce::Peers;
 use loadline_cluster::log_event;
 use loadline_folder::{Batch, Folder, InUse, Problem};
-use loadline_model::{Change, Diagnostic, Event, Input, Inputs, Ledger, ObjectRef, Owner, Record, VaultEntry};
+use loadline_model::{Change, Diagnostic, Event, Input, Inputs, Ledger, ObjectRef, Owner, Record};
 use loadline_objects::ObjectId;
 use loadline_planner::{Planner, Settled, Site};
+use loadline_state::vault_entry::{self, Whole};
 use loadline_state::{StateDir, VaultDir};
 use tokio::sync::mpsc;
 
@@ -49,12 +50,22 @@ pub struct FolderSource {
 struct Vault(VaultDir, mpsc::Sender<Batch>);
 
 impl acme::Vault for Vault {
-    async fn put(&self, name: &str, kept: Option<VaultEntry>) -> Result<()> {
-        self.0.put(name, kept.as_ref())?;
+    async fn edit(
+        &self,
+        name: &str,
+        edit: impl FnOnce(Option<Whole>) -> Option<Whole> + Send,
+    ) -> Result<Option<Whole>> {
+        // With the room taken first, a task that is ended can't have stored what the planner never learns.
+        let room = self.1.reserve().await?;
+        let former = self.0.get(name)?;
+        let edited = edit(former.clone());
+        if edited != former {
+            self.0.put_whole(name, edited.as_ref())?;
+        }
         let mut batch = Batch::default();
-        batch.inputs.push(Change::Kept(name.into(), kept).into());
-        let _ = self.1.send(batch).await;
-        Ok(())
+        batch.inputs = vault_entry::inputs(name, edited.clone());
+        room.send(batch);
+        Ok(edited)
     }
 }
 
@@ -63,7 +74,7 @@ pub async fn open(dir: &Path, args: &RunArgs) -> Result<NodeLoop<FolderSource>> 
     let (mut handover, state_dir) = open_state(args).await?;
     ensure!(dir.canonicalize()? != args.state.canonicalize()?, "--dir and --state must be two folders");
     let saved = state_dir.load_ledger()?;
-    let (vault, kept) = state_dir.vault()?;
+    let (vault, kept) = state_dir.whole_vault()?;
     let (sender, batches) = mpsc::channel(1);
     let acme = Acme::new(&args.acme, Vault(vault.clone(), sender.clone()))?;
     let peers = peers::from_flags(args)?;
@@ -75,7 +86,12 @@ pub async fn open(dir: &Path, args: &RunArgs) -> Result<NodeLoop<FolderSource>> 
         node.start_kernel(None);
     }
     node.set_peers(peers);
-    Ledger::default().changes_to(&saved).into_iter().chain(kept).for_each(|change| node.planner.apply(change));
+    Ledger::default()
+        .changes_to(&saved)
+        .into_iter()
+        .map(Input::from)
+        .chain(kept)
+        .for_each(|input| node.planner.take(input));
 
     let in_use = InUse::new(secrets_in_use(&saved).into());
     let (mut folder, first) = Folder::open(dir, &state_dir, InUse::clone(&in_use))?;
@@ -164,14 +180,14 @@ impl Source for FolderSource {
         if node.is_plan_complete {
             self.admit(&mut node.planner);
             self.release(&mut node.planner);
-            self.acme.iter_mut().for_each(|acme| acme.reconcile(node.planner.inputs()));
+            self.acme.iter_mut().for_each(|acme| acme.reconcile(&node.planner));
         }
         Ok(())
     }
 
     fn restore_state(&mut self, node: &mut Node) -> Result<()> {
         node.handover.restore_state(&mut self.state_dir)?;
-        self.vault.restore(&node.planner.inputs().vault)?;
+        self.vault.restore(&node.planner.inputs().vault, node.planner.order_details())?;
         if !self.state_dir.has_ledger() && self.saved != Ledger::default() {
             self.state_dir.save_ledger(&self.saved)?;
         }

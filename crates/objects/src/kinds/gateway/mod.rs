@@ -84,6 +84,11 @@ pub(super) fn resource(document: &Document<'_>, metadata: &ObjectMeta, spec: Spe
     if ![Kind::Gateway, Kind::IngressClass, Kind::Ingress].contains(&document.id.kind) {
         Arc::make_mut(&mut resource).unread_keys = loadline_keys(metadata);
     }
+    if [Kind::Gateway, Kind::ListenerSet].contains(&document.id.kind) {
+        let resource = Arc::make_mut(&mut resource);
+        resource.acme = metadata.annotations.as_ref().and_then(|all| all.get(loadline_model::ACME_KEY)).cloned();
+        resource.unread_keys.retain(|key| key != loadline_model::ACME_KEY);
+    }
     Some(Input::Resource(document.id.resource()?, Some(resource)))
 }
 

@@ -69,7 +69,10 @@ pub(super) fn report(view: &View<'_>, gateway: Gateway<'_>) -> Option<Report> {
     };
     let programmed = match balancer.programmed {
         Condition { holds: true, .. } if listeners.unserved.len() == listeners.reports.len() && sets == 0 => {
-            condition("Programmed", false, "Invalid", "No listener can be served.")
+            match listeners.awaits_order {
+                true => condition("Programmed", false, "Pending", "No listener has its certificate yet."),
+                false => condition("Programmed", false, "Invalid", "No listener can be served."),
+            }
         }
         programmed => programmed,
     };

@@ -1,9 +1,10 @@
 //! The status of the listeners of a Gateway or a ListenerSet.
 
 use loadline_model::gateway::{GROUP, GroupKind};
-use loadline_model::{Diagnostic, ListenerReport, ResourceKind};
+use loadline_model::{ACME_KEY, Diagnostic, ListenerReport, ResourceKind};
 
 use super::unread_options;
+use crate::acme::routes::malformed;
 use crate::gateway::Fault;
 use crate::gateway::attachment::{Parent, overlap};
 use crate::gateway::fault::{condition, messages, unless};
@@ -19,6 +20,8 @@ pub(super) struct Listeners {
     pub rejected: Vec<String>,
     /// The names of the listeners that are rejected, or have no certificate.
     pub unserved: Vec<String>,
+    /// A listener has no certificate yet, and has asked for one.
+    pub awaits_order: bool,
 }
 
 impl Listeners {
@@ -50,12 +53,19 @@ impl Listeners {
         let rejection = listener.mode.as_ref().err().or(tls.rejection.as_ref());
         let unresolved: Vec<Fault> = tls.unresolved.iter().cloned().chain(wrong_kinds(listener)).collect();
         let conflict = rejection.filter(|fault| fault.reason.ends_with("Conflict"));
+        let of_order = order_diagnostic(view, parent, listener);
         let programmed = match conflict {
             Some(conflict) => unless("Programmed", [conflict]),
+            None if tls.awaits_order && rejection.is_none() => {
+                condition("Programmed", false, "Pending", of_order.as_ref().map_or("", |found| &found.message))
+            }
             None if !tls.is_served => {
                 condition("Programmed", false, "Invalid", &messages(rejection.into_iter().chain(&unresolved)))
             }
-            None if is_served && is_recorded(view, parent, listener) => unless("Programmed", []),
+            // A cluster shows only what changes a condition, and a renewal that fails must show.
+            None if is_served && is_recorded(view, parent, listener) => {
+                condition("Programmed", true, "Programmed", of_order.as_ref().map_or("", |found| &found.message))
+            }
             None => condition("Programmed", false, "Pending", "The Gateway doesn't serve this port yet."),
         };
         let conflicted = match conflict {
@@ -70,9 +80,24 @@ impl Listeners {
         self.rejected.extend(rejection.map(|_| spec.name.clone()));
         self.unserved.extend((!tls.is_served).then(|| spec.name.clone()));
         self.diagnostics.extend(rejection.into_iter().chain(&unresolved).map(Fault::diagnostic));
-        let options = spec.tls.iter().flat_map(|tls| tls.options.keys());
+        self.diagnostics.extend(of_order);
+        self.awaits_order |= tls.awaits_order;
+        let options = spec.tls.iter().flat_map(|tls| tls.options.keys()).filter(|key| *key != ACME_KEY);
         self.diagnostics.extend(unread_options(options, listener.field("tls.options")));
     }
+}
+
+fn order_diagnostic(view: &View<'_>, parent: Parent<'_>, listener: &Listener<'_>) -> Option<Diagnostic> {
+    let field = listener.field("hostname");
+    if let Some(ask) = listener.ask(view) {
+        return view.diagnose_ask(view.record(&parent.gateway.owner().id())?, &ask, &field, "its handshakes fail");
+    }
+    if listener.wants_acme(view) {
+        let message = format!("{field} is not set, so {ACME_KEY} orders no certificate for this listener; set it");
+        return Some(Diagnostic::warning("unused_key", &field, message));
+    }
+    let annotation = || view.resource(listener.parent)?.1.acme.as_ref();
+    malformed(listener.acme_option(), &listener.field("tls.options")).or_else(|| malformed(annotation(), ACME_KEY))
 }
 
 /// A port is opened only once the Gateway's record has it, with the right protocol.

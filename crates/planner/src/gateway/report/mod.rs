@@ -79,7 +79,7 @@ pub(crate) fn tidy(diagnostics: &mut Vec<Diagnostic>, is_strict: bool) {
     diagnostics.truncate(MAX_DIAGNOSTICS);
 }
 
-/// A warning for each entry of an `options` map, since Loadline reads none.
+/// A warning for each of these entries of an `options` map.
 fn unread_options<'k>(keys: impl Iterator<Item = &'k String>, field: String) -> impl Iterator<Item = Diagnostic> {
     keys.map(move |key| Diagnostic::warning("unread_option", &field, format!("{field} has {key}, which is not read")))
 }

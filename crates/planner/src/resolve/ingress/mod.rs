@@ -165,7 +165,9 @@ impl<'a> Port<'_, 'a> {
     fn https(&self, host: &Host<'a>, name: &str) -> HostTls {
         let mut tls = HostTls::default();
         (tls.mode, tls.falls_back_to_self_signed) = (TlsMode::Https, true);
-        tls.certificates.extend(host.certificate.for_name(name).or_else(|| self.layout.default_certificate.clone()));
+        tls.certificates.extend(
+            host.certificate.for_name(self.resolver.view, name).or_else(|| self.layout.default_certificate.clone()),
+        );
         tls.refuses_http2 = !self.layout.class.global_settings().flag("use-http2");
         tls
     }

@@ -1,6 +1,10 @@
 //! Which certificates are to be ordered, and how the CA can check each.
 
+pub(crate) mod routes;
+mod wanted;
+
 use loadline_model::{CertificateSource, ChallengeKind, HostRoute, Inputs, Intent, Listener, Order, Protocol};
+pub use wanted::WantedCertificate;
 
 /// The CA connects to these ports, whatever ports the Service has.
 pub(crate) const HTTP_PORT: u16 = 80;
@@ -41,24 +45,24 @@ pub(crate) fn ordered_domain(route: &HostRoute) -> Option<&String> {
     if let CertificateSource::Acme(domain) = &route.listener.certificates.first()?.value { Some(domain) } else { None }
 }
 
-/// Lists one order for each domain of each namespace, however many listeners and balancers use the domain.
+/// The names that an intent's keys ask for, each with how the CA can check it at the balancer's address.
+pub(crate) fn names_of(intent: &Intent) -> impl Iterator<Item = (&String, Option<ChallengeKind>)> {
+    let of_route =
+        intent.route.as_deref().and_then(ordered_domain).map(|domain| (domain, Some(ChallengeKind::TlsAlpn01)));
+    of_route.into_iter().chain(domains(intent).map(|domain| (domain, challenge_kind(intent))))
+}
+
+/// Lists the orders that keys ask for and a port can prove, one for each domain of each namespace.
+/// [`Planner::wanted_certificates`](crate::Planner::wanted_certificates) has every order.
 pub fn wanted_orders(inputs: &Inputs) -> Vec<WantedOrder> {
     let mut orders = Vec::new();
     for record in inputs.ledger.balancers.values() {
-        let of_ports = domains(&record.intent).map(|domain| (domain, challenge_kind(&record.intent)));
-        let of_route = record
-            .intent
-            .route
-            .as_deref()
-            .and_then(ordered_domain)
-            .map(|domain| (domain, Some(ChallengeKind::TlsAlpn01)));
-        orders.extend(of_route.into_iter().chain(of_ports).filter_map(|(domain, challenge)| {
-            let challenge = challenge?;
+        orders.extend(names_of(&record.intent).filter_map(|(domain, challenge)| {
             Some(WantedOrder {
                 name: Order::name(&record.service.namespace, domain),
                 namespace: Order::owner(&record.service.namespace).into(),
                 domain: domain.clone(),
-                challenge,
+                challenge: challenge.filter(|_| !domain.starts_with('*'))?,
             })
         }));
     }
