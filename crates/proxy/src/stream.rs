@@ -120,7 +120,16 @@ impl AsyncRead for Metered {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_pause(cx, Direction::FromClient));
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.socket).poll_read(cx, buffer))?;
+        let most = self.session.listener.chunk();
+        if most < buffer.remaining() {
+            // Bytes are paid for after they move, so a large buffer would pass the limit in one read.
+            let mut part = ReadBuf::new(buffer.initialize_unfilled_to(most));
+            ready!(Pin::new(&mut self.socket).poll_read(cx, &mut part))?;
+            let read = part.filled().len();
+            buffer.advance(read);
+        } else {
+            ready!(Pin::new(&mut self.socket).poll_read(cx, buffer))?;
+        }
         self.moved(Direction::FromClient, buffer.filled().len() - before);
         Poll::Ready(Ok(()))
     }
@@ -141,8 +150,10 @@ impl AsyncWrite for Metered {
         cx: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let [only] = slices {
-            return self.poll_write(cx, only);
+        let is_too_much = || slices.iter().map(|slice| slice.len()).sum::<usize>() > self.session.listener.chunk();
+        if slices.len() == 1 || is_too_much() {
+            let first = slices.iter().find(|slice| !slice.is_empty()).map_or(&[][..], |slice| slice);
+            return self.poll_write(cx, first);
         }
         ready!(self.poll_pause(cx, Direction::ToClient));
         let written = ready!(Pin::new(&mut self.socket).poll_write_vectored(cx, slices))?;

@@ -37,7 +37,7 @@ fn a_plan_caps_bandwidth_and_connections() {
                 .body,
             "1000000"
         );
-        assert!(start.elapsed() > Duration::from_millis(700));
+        assert!(start.elapsed() > Duration::from_millis(850), "only the burst and one read pass ahead of the rate");
         drop(held);
         until_ok("room", || who(web));
     }
