@@ -305,10 +305,13 @@ impl DataPlane {
     }
 
     pub fn has_connections(&self) -> bool {
-        self.balancers
-            .values()
-            .flat_map(|running| running.listeners.values())
-            .any(|bound| bound.listener.counters.open.load(Relaxed) > 0)
+        self.open_connections() > 0
+    }
+
+    /// This counts the proxy's connections and UDP flows, and not the kernel's.
+    pub fn open_connections(&self) -> u64 {
+        let listeners = self.balancers.values().flat_map(|running| running.listeners.values());
+        listeners.map(|bound| bound.listener.counters.open.load(Relaxed)).sum()
     }
 
     /// Ends every connection and probe, and withdraws every address.

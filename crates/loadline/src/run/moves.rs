@@ -108,11 +108,8 @@ impl Node {
         });
         if !moved.is_empty() {
             let lost = moved.iter().filter(|ip| ended.contains_key(ip)).count();
-            tracing::info!(
-                kept = moved.len() - lost,
-                lost,
-                "addresses have moved away; connections go on for those kept"
-            );
+            let (addresses, with_reset_connections) = (moved.len(), lost);
+            tracing::info!(addresses, with_reset_connections, "addresses have moved to other machines");
             proxy.send_clients_away(&moved);
         }
         announcer.stop_keeping(without_flows, &[Protocol::Udp]);

@@ -43,6 +43,12 @@ impl Node {
         while let Ok(reports) = self.addresses.reports.try_recv() {
             self.observe(reports);
         }
+        if self.data_plane.has_connections() {
+            tracing::warn!(
+                connections = self.data_plane.open_connections(),
+                "cuts the connections that are still open"
+            );
+        }
         self.end_moves();
         let removed =
             self.data_plane.kernel_path.kernel.take().filter(|_| is_uninstalled).map_or(Ok(()), Kernel::remove);

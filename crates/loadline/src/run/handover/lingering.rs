@@ -76,7 +76,9 @@ impl Node {
     /// sends a first one. In a container it then waits for that first signal, or the container would be restarted and
     /// take over again.
     pub async fn linger(&mut self, mut successor: UnixStream, pod: Option<OwnPod>) {
-        tracing::info!("has handed over, and lets its connections finish");
+        let (pid, connections, seconds) =
+            (std::process::id(), self.data_plane.open_connections(), self.linger_timeout.as_secs());
+        tracing::info!(pid, connections, "has handed over, and lets its connections finish for at most {seconds} s");
         let (mut deadline, mut signals) = (Instant::now() + self.linger_timeout, 0);
         let warn = |error: &io::Error| tracing::warn!("will not learn when an address leaves this machine: {error}");
         let mut notices = Notices::open(&self.handover.state_path).inspect_err(warn).ok();
@@ -84,6 +86,9 @@ impl Node {
             tokio::select! {
                 () = self.stop_signals.next() => {
                     signals += 1;
+                    if signals == 1 {
+                        tracing::info!("lingers on, and a second stop signal would end its connections");
+                    }
                     if let Some(pod) = &pod
                         && let Err(error) = pod.leave_daemon_set().await
                     {
@@ -98,6 +103,7 @@ impl Node {
             }
         }
         drop(notices);
+        tracing::info!(cut_connections = self.data_plane.open_connections(), "has stopped lingering");
         self.data_plane.clear();
         if signals == 0 && self.admin.instance.is_some() {
             tokio::select! {
