@@ -128,7 +128,7 @@ admin:
   port: 9810
   # A Secret whose `token` opens the dashboard and status beyond loopback. Health and metrics need none.
   tokenSecret: ""
-# UDP, between the nodes.
+# UDP between the nodes, and for peerPort also TCP.
 peerPort: 9811
 tunnelPort: 9812
 

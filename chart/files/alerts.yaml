@@ -25,11 +25,33 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The last change to {{ $labels.namespace }}/{{ $labels.name }} is not in force."}
-      - alert: LoadlineListenerHasNoMember
-        expr: max by (namespace, name, port) (loadline_members_up) == 0 and max by (namespace, name, port) (loadline_members) > 0
+      - alert: LoadlineBalancerFailing
+        expr: max by (namespace, name, cause) (loadline_balancer_health{state="failing"})
         for: 1m
         labels: {severity: critical}
-        annotations: {summary: "Every member of {{ $labels.namespace }}/{{ $labels.name }} on port {{ $labels.port }} is down."}
+        annotations: {summary: "Every client of {{ $labels.namespace }}/{{ $labels.name }} fails: {{ $labels.cause }}."}
+      - alert: LoadlineBalancerDegraded
+        expr: |
+          max by (namespace, name, cause) (loadline_balancer_health{state="degraded"})
+            unless on (namespace, name) loadline_balancer_health{state="failing"}
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.namespace }}/{{ $labels.name }} is degraded: {{ $labels.cause }}."}
+      - alert: LoadlineRouteFailing
+        expr: max by (route_kind, route_namespace, route, cause) (loadline_route_health{state="failing"})
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Every client of {{ $labels.route_kind }} {{ $labels.route_namespace }}/{{ $labels.route }} fails: {{ $labels.cause }}."}
+      - alert: LoadlineListenerHasNoMember
+        expr: max by (namespace, name, port) (loadline_listener_health{state="failing", cause=~"no_endpoints|members_down"})
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.namespace }}/{{ $labels.name }} has no member that is up on port {{ $labels.port }}."}
+      - alert: LoadlinePoolNearlyFull
+        expr: max by (pool) (loadline_pool_addresses_used / (loadline_pool_addresses_used + loadline_pool_addresses_free)) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The pool {{ $labels.pool }} is {{ $value | humanizePercentage }} full."}
       - alert: LoadlineManyServerErrors
         expr: |
           sum by (namespace, name) (rate(loadline_http_responses_total{class="5xx"}[5m]))

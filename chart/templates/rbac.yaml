@@ -25,7 +25,7 @@ rules:
     resources: [addresspools, securitygroups, plans, projects, tlspolicies, privatelinks, sharedbalancers, bgppeers]
     verbs: [list, watch]
   - {apiGroups: [loadline.io], resources: [certificatepolicies], verbs: [list, watch]}
-  - {apiGroups: [loadline.io], resources: [sharedbalancers/status], verbs: [patch]}
+  - {apiGroups: [loadline.io], resources: [sharedbalancers/status, addresspools/status, balancers/status], verbs: [patch]}
   - apiGroups: [loadline.io]
     resources: [balancers, addressclaims]
     verbs: [list, watch, create, update, delete, deletecollection]

@@ -1,7 +1,9 @@
 //! What Loadline's tests and benchmark share: a backend, clients, a way to wait, and handles on the lab.
 
 pub mod acme;
+pub mod alerts;
 pub mod backend;
+pub mod browser;
 pub mod client;
 pub mod cluster;
 pub mod gateway;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use loadline_model::{BalancerId, Event, FAILURE_REASON, Job, ObjectRef, Owner, Service, Write};
+use loadline_model::{BalancerId, Event, FAILURE_REASON, Job, ObjectRef, Owner, Service, Write, hash_bytes};
 use loadline_objects::kinds::ledger::claim_name;
 use loadline_objects::{Kind, ObjectId};
 use tokio::time::sleep;
@@ -85,6 +85,16 @@ impl Cluster {
         let Some(uid) = self.mirror.get(&object).map(|known| known.revision.uid.clone()) else { return };
         let (client, machine) = (self.roster.client.clone(), self.machine.clone());
         self.tasks.spawn(async move { events::publish(&client, &object, &uid, &machine, event).await });
+    }
+
+    /// Puts an Event on an owner's object. With a `topic`, it is left out if the API server still has one of that
+    /// topic, as it may from an earlier leader.
+    pub fn publish_on(&mut self, owner: &Owner, event: Event, topic: Option<&str>) {
+        let object = self.mirror.object_of(owner);
+        let Some(uid) = self.mirror.get(&object).map(|known| known.revision.uid.clone()) else { return };
+        let (client, machine) = (self.roster.client.clone(), self.machine.clone());
+        let key = topic.map(|topic| hash_bytes(format!("{uid} {topic}").as_bytes()));
+        self.tasks.spawn(async move { drop(events::create(&client, (&object, &uid), &machine, event, key).await) });
     }
 
     /// Adds or removes a Secret's finalizer. A second call does nothing while the first is under way.

@@ -23,6 +23,7 @@ mod release;
 mod request;
 mod roster;
 mod seen;
+mod summaries;
 pub mod survey;
 pub mod tenant;
 mod uninstall;
@@ -84,6 +85,8 @@ enum Message {
     /// The account may not read this kind, which Ingresses need.
     IngressesRefused(Kind, String),
     TaskEnded(gateway::Task, gateway::Outcome),
+    /// A batch of this kind's summaries is over, with why it failed if it did.
+    SummariesWritten(Kind, Option<String>),
 }
 
 /// What has happened on the cluster. Give the planner the inputs first, and then finish the jobs.
@@ -113,6 +116,7 @@ pub struct Cluster {
     gateways: gateway::GatewayApi,
     ingresses: ingress::Ingresses,
     reports: gateway::Reports,
+    summaries: summaries::Summaries,
     /// The kinds that nothing is decided without.
     watched: Vec<Kind>,
     /// When the API server last answered, and the version that the leader's Lease had then.
@@ -158,6 +162,7 @@ impl Cluster {
             gateways: Default::default(),
             ingresses: Default::default(),
             reports: Default::default(),
+            summaries: Default::default(),
             watched: Vec::new(),
             heard: (Instant::now(), 0),
             restores: Default::default(),
@@ -309,6 +314,7 @@ impl Cluster {
             Message::GatewaysRefused(why) => return self.gateways_refused(why),
             Message::IngressesRefused(kind, why) => self.ingresses_refused(kind, why),
             Message::TaskEnded(task, outcome) => self.reports.ended(task, outcome),
+            Message::SummariesWritten(kind, failure) => self.summaries.ended(kind, failure),
             Message::Changed(seen) => effect = self.mirror.changed(seen),
             Message::Deleted(seen) => effect = self.mirror.deleted(&seen),
             Message::Wrote(seen) => effect = self.mirror.wrote(seen),

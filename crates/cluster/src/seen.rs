@@ -27,7 +27,7 @@ pub(super) struct Revision {
     pub version: u128,
     /// The other controller that last wrote a Service's addresses.
     pub status_writer: Option<String>,
-    /// Only the objects that describe routes have this, and those that were made for a Gateway.
+    /// Only the objects that describe routes have this, those that were made for a Gateway, and those with a summary.
     pub detail: Option<Arc<Detail>>,
 }
 

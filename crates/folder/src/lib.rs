@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use files::{Listing, list};
 use last_good::{Copies, LastGood, batch_time};
-use loadline_model::{Diagnostic, Input, ObjectRef};
+use loadline_model::{Diagnostic, Input, ObjectRef, ResourceId};
 use loadline_objects::manifest::{Manifest, Origin, definitions, read_text, sole_definition};
 use loadline_objects::{Kind, ObjectId};
 use loadline_state::{StateDir, StateError};
@@ -41,6 +41,8 @@ pub struct Batch {
 pub struct Problem {
     /// The objects that ask for a balancer, and whose present form can't be read because of this problem.
     pub balancers: Vec<ObjectId>,
+    /// The objects that describe routes, and that keep their last good form because of this problem.
+    pub resources: Vec<ResourceId>,
     pub diagnostic: Diagnostic,
 }
 
@@ -215,9 +217,10 @@ impl Folder {
                     // Only a valid name may go on into labels and links.
                     let is_named_well = errors.iter().all(|error| error.code != "invalid_name");
                     let balancers = Vec::from_iter((wants_balancer && is_named_well).then(|| id.clone()));
-                    problems.extend(
-                        errors.into_iter().map(|diagnostic| Problem { balancers: balancers.clone(), diagnostic }),
-                    );
+                    let resources = Vec::from_iter(id.resource().filter(|_| self.last_good.contains_key(id)));
+                    let problem =
+                        |diagnostic| Problem { balancers: balancers.clone(), resources: resources.clone(), diagnostic };
+                    problems.extend(errors.into_iter().map(problem));
                 }
             }
         }
@@ -230,13 +233,14 @@ impl Folder {
         let mut absent: Vec<&LastGood> =
             self.last_good.values().filter(|object| !defined.contains_key(&object.id)).collect();
         for (path, file) in self.files.iter().filter(|(_, file)| !file.manifest.faults.is_empty()) {
-            let kept = absent.extract_if(.., |object| self.root.join(&object.file).starts_with(path));
-            let balancers: Vec<ObjectId> =
-                kept.filter(|object| object.is_balancer()).map(|object| object.id.clone()).collect();
-            // Every fault of a file affects the same balancers, so only the first lists them.
-            let mut balancers = std::iter::once(balancers);
+            let kept: Vec<_> = absent.extract_if(.., |object| self.root.join(&object.file).starts_with(path)).collect();
+            let mut balancers: Vec<ObjectId> =
+                kept.iter().filter(|object| object.is_balancer()).map(|object| object.id.clone()).collect();
+            let mut resources: Vec<ResourceId> = kept.iter().filter_map(|object| object.id.resource()).collect();
+            // Every fault of a file affects the same objects, so only the first lists them.
             let problem = |fault: &Diagnostic| Problem {
-                balancers: balancers.next().unwrap_or_default(),
+                balancers: std::mem::take(&mut balancers),
+                resources: std::mem::take(&mut resources),
                 diagnostic: fault.clone(),
             };
             problems.extend(file.manifest.faults.iter().map(problem));
@@ -257,6 +261,7 @@ impl Folder {
             );
             problems.push(Problem {
                 balancers: Vec::new(),
+                resources: Vec::new(),
                 diagnostic: Diagnostic::warning("certificate_in_use", "", message),
             });
         }

@@ -62,6 +62,14 @@ impl<'a> RequestHead<'a> {
         self.received.get_or_insert_default().pattern = Some(pattern.clone());
     }
 
+    /// Gives the request an X-Request-ID, unless it has one.
+    pub fn ensure_request_id(&mut self) {
+        if self.fields.first("x-request-id").is_none_or(<[u8]>::is_empty) {
+            let id = self.request_id().into_owned();
+            self.fields.set("x-request-id", id);
+        }
+    }
+
     /// The client's X-Request-ID, or else 32 random hexadecimal digits. A client may choose it, so it is no secret.
     pub(crate) fn request_id(&self) -> Cow<'_, [u8]> {
         match self.received_fields().first("x-request-id") {

@@ -1,11 +1,13 @@
-// Fetches the page again every few seconds, and shows how its counts have changed. Only numbers are written here: all
-// text comes escaped from the server.
+// Fetches the page again every few seconds, and shows how its counts have changed. Only numbers and fixed words are
+// written here: all other text comes escaped from the server.
 "use strict";
 
-const PAUSE = location.pathname === "/" ? 5000 : 2000;
-const CHART_POINTS = 60;
-const charts = new Map();
-let last = { at: 0, counts: new Map() };
+const PAUSE = location.pathname.startsWith("/balancers/") ? 2000 : 5000;
+// The server waits up to four seconds for other machines.
+const PATIENCE = 6000;
+const isLive = !("static" in document.body.dataset);
+let last = { at: performance.now(), counts: new Map() };
+let fault = "";
 
 // What a count is of, so that it finds itself in the next page.
 function identity(element, name) {
@@ -18,16 +20,8 @@ function compact(number) {
   return Number((number / size).toFixed(number / size < 10 ? 1 : 0)) + unit;
 }
 
-function drawChart(element, name, value) {
-  const values = [...(charts.get(name) ?? []), value].slice(-CHART_POINTS);
-  charts.set(name, values);
-  const [svg, line] = ["svg", "polyline"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
-  const highest = Math.max(...values, 1);
-  svg.setAttribute("viewBox", `0 0 ${Math.max(values.length - 1, 1)} 1`);
-  svg.setAttribute("preserveAspectRatio", "none");
-  line.setAttribute("points", values.map((own, index) => `${index},${1 - own / highest}`).join(" "));
-  svg.append(line);
-  element.append(svg);
+function readable(number) {
+  return number < 1e6 ? number.toLocaleString("en") : compact(number);
 }
 
 function quantile(buckets, share) {
@@ -36,27 +30,28 @@ function quantile(buckets, share) {
   return bound === Infinity ? ">10\u00a0s" : `≤${bound}\u00a0ms`;
 }
 
-function showChanges(main) {
-  const now = { at: performance.now(), counts: new Map() };
-  // Undefined for a count that is new, or that a restart has set back.
+function showChanges(body) {
+  const now = { at: performance.now(), counts: new Map(), machines: body.dataset.machines };
+  // Undefined for a count that is new, that a restart has set back, or that sums other machines than before.
   const growth = (element, name, count = Number(element.dataset.count)) => {
     const key = identity(element, name);
     now.counts.set(key, count);
-    return count >= last.counts.get(key) ? count - last.counts.get(key) : undefined;
+    return now.machines === last.machines && count >= last.counts.get(key) ? count - last.counts.get(key) : undefined;
   };
-  for (const element of main.querySelectorAll("[data-rate]")) {
+  for (const element of body.querySelectorAll("[data-rate]")) {
     const rate = (growth(element, element.dataset.rate) * 1000) / (now.at - last.at);
-    element.title = `${element.dataset.count} in all`;
-    element.textContent = Number.isNaN(rate) ? "…" : `${compact(rate)}/s`;
+    const small = document.createElement("small");
+    small.textContent = rate > 0 ? ` +${compact(rate)}/s` : "";
+    element.replaceChildren(readable(Number(element.dataset.count)), small);
     element.classList.toggle("bad", element.dataset.rate === "errors" && rate > 0);
-    if ("chart" in element.dataset && !Number.isNaN(rate)) drawChart(element, element.dataset.rate, rate);
   }
-  for (const split of main.querySelectorAll("[data-split]")) {
+  for (const element of body.querySelectorAll("[data-number]")) element.textContent = readable(Number(element.textContent));
+  for (const split of body.querySelectorAll("[data-split]")) {
     const shares = [...split.querySelectorAll("[data-share]")].map((element) => [element, growth(element, "share")]);
     const all = shares.reduce((sum, [, count]) => sum + count, 0);
     for (const [element, count] of all > 0 ? shares : []) element.textContent = `, now ${Math.round((100 * count) / all)}%`;
   }
-  for (const element of main.querySelectorAll("[data-buckets]")) {
+  for (const element of body.querySelectorAll("[data-buckets]")) {
     const buckets = element.dataset.buckets.split(" ").map((bucket) => bucket.split(":").map(Number));
     const recent = buckets.map(([bound, count]) => [bound, growth(element, bound, count) ?? count]);
     if (recent.some(([, count]) => count > 0)) element.textContent = [0.5, 0.99].map((share) => quantile(recent, share)).join(", ");
@@ -64,23 +59,58 @@ function showChanges(main) {
   last = now;
 }
 
-async function refresh() {
-  const stale = document.getElementById("stale");
-  const main = document.querySelector("main");
-  // A new page would take a selection, or the keyboard's place, away.
-  if (!document.hidden && getSelection().isCollapsed && !main.contains(document.activeElement)) {
-    const response = await fetch(location.origin + location.pathname + location.search).catch(() => undefined);
-    const text = response?.ok ? await response.text().catch(() => "") : "";
-    const fresh = new DOMParser().parseFromString(text, "text/html").querySelector("main");
-    stale.hidden = Boolean(fresh);
-    stale.textContent = response?.status === 404 ? "this balancer has gone" : "no answer; this page is stale";
-    if (fresh) {
-      showChanges(fresh);
-      main.replaceWith(fresh);
-    }
+// Makes `old` look like `fresh`. Whatever is unchanged stays in place, and so keeps its selection or its focus.
+function patch(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
   }
-  setTimeout(refresh, PAUSE);
+  if (old.hasAttribute("data-keep")) return;
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+
+  const keyOf = (node) => `${node.nodeName} ${node.dataset?.scope ?? ""}`;
+  const spare = Map.groupBy(old.childNodes, keyOf);
+  const pairs = [...fresh.childNodes].map((node) => [spare.get(keyOf(node))?.shift(), node]);
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = old.firstChild;
+  for (const [kept, node] of pairs) {
+    if (kept) patch(kept, node);
+    if (kept && kept === next) next = next.nextSibling;
+    else old.insertBefore(kept ?? node, next);
+  }
 }
 
-showChanges(document.querySelector("main"));
-setTimeout(refresh, 1000);
+function showAge() {
+  const age = document.getElementById("age");
+  const seconds = Math.round((performance.now() - last.at) / 1000);
+  const isStale = isLive && (fault !== "" || seconds * 1000 > PAUSE + 2000);
+  const words = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
+  age.className = isStale ? "pill bad" : "dim";
+  age.textContent = isStale ? `${fault || "no answer"}; this page is ${words} old` : `updated ${words} ago`;
+}
+
+async function refresh() {
+  if (!document.hidden) {
+    const url = location.origin + location.pathname + location.search;
+    const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE) }).catch(() => undefined);
+    const text = (await response?.text().catch(() => "")) ?? "";
+    const { body } = new DOMParser().parseFromString(text, "text/html");
+    const isPage = "machines" in body.dataset;
+    fault = isPage ? "" : response?.status === 401 ? "the token is refused" : "no answer";
+    if (isPage) {
+      const focused = document.activeElement;
+      showChanges(body);
+      patch(document.body, body);
+      // A row that has moved has lost the focus.
+      if (document.activeElement !== focused) focused.focus({ preventScroll: true });
+    }
+    showAge();
+  }
+  setTimeout(refresh, document.hidden ? 500 : PAUSE);
+}
+
+showChanges(document.body);
+showAge();
+setInterval(showAge, 1000);
+if (isLive) setTimeout(refresh, 1000);

@@ -33,7 +33,8 @@ pub struct Slot {
 }
 
 impl Slot {
-    fn tier(&self) -> MemberTier {
+    /// The member's tier, which is the last one as soon as its pod is being deleted.
+    pub fn tier(&self) -> MemberTier {
         if self.member.is_deleted() { MemberTier::Terminating } else { self.standing }
     }
 }

@@ -13,6 +13,8 @@ use crate::probe::{LastProbe, Monitor};
 /// How long a member that failed a connect is passed over, so that clients don't each wait for it until the probes
 /// notice.
 const SHUN: Duration = Duration::from_secs(5);
+/// How long a failed connect counts against a member that has had no client or probe since.
+const FAILURE_LASTS: Duration = Duration::from_secs(15);
 
 /// One address of one group.
 #[derive(Debug)]
@@ -22,6 +24,8 @@ pub struct Member {
     /// When the member's connections must end. This is [`Moment::NEVER`] while the member is in the group.
     pub(crate) cut_off: SharedMoment,
     failed_at: SharedMoment,
+    /// When a client last failed to reach the member, unless one has had a good answer since.
+    unreached_at: SharedMoment,
     is_deleted: AtomicBool,
     open: AtomicU64,
     opened: AtomicU64,
@@ -35,6 +39,7 @@ impl Member {
             monitor: ArcSwapOption::empty(),
             cut_off: SharedMoment::new(Moment::NEVER),
             failed_at: SharedMoment::new(Moment::NEVER),
+            unreached_at: SharedMoment::new(Moment::NEVER),
             is_deleted: AtomicBool::new(false),
             open: AtomicU64::new(0),
             opened: AtomicU64::new(0),
@@ -53,6 +58,18 @@ impl Member {
 
     pub fn last_probe(&self) -> Option<LastProbe> {
         self.monitor.load().as_ref()?.last_probe()
+    }
+
+    /// Why the member is down, or why its clients fail although it is not.
+    pub fn trouble(&self, now: Moment) -> Option<String> {
+        let (monitor, unreached_at) = (self.monitor.load(), self.unreached_at.get());
+        if let Some(monitor) = monitor.as_ref().filter(|monitor| monitor.health() == Health::Down) {
+            return Some(monitor.why_down());
+        }
+        let is_unreached = unreached_at != Moment::NEVER
+            && now < unreached_at + FAILURE_LASTS
+            && !monitor.as_ref().is_some_and(|monitor| monitor.passed_since(unreached_at));
+        is_unreached.then(|| "its last client could not connect".into())
     }
 
     pub fn is_removed(&self) -> bool {
@@ -76,6 +93,7 @@ impl Member {
     /// Records that real traffic could not reach the member. If passive checks are on, only they act on the failure.
     pub fn report_failure(&self, now: Moment) {
         self.failures.fetch_add(1, Relaxed);
+        self.unreached_at.set(now);
         if !self.monitor.load().as_ref().is_some_and(|monitor| monitor.observe(false)) {
             self.failed_at.set(now);
         }
@@ -83,6 +101,10 @@ impl Member {
 
     /// Records that real traffic reached the member, and whether its answer was good.
     pub fn report_answer(&self, is_good: bool) {
+        // Most answers are good, and a read leaves the cache line shared.
+        if is_good && self.unreached_at.get() != Moment::NEVER {
+            self.unreached_at.set(Moment::NEVER);
+        }
         if let Some(monitor) = &*self.monitor.load() {
             monitor.observe(is_good);
         }

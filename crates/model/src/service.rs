@@ -23,6 +23,8 @@ pub const SPLITS_FROM_KEY: &str = "loadline.io/allow-splits-from";
 
 pub const ACCEPTED_CONDITION: &str = "loadline.io/Accepted";
 pub const READY_CONDITION: &str = "loadline.io/Ready";
+/// This holds while a balancer or a route serves all its clients as its present form asks.
+pub const HEALTHY_CONDITION: &str = "loadline.io/Healthy";
 pub const PORTS_ERROR_CONDITION: &str = "LoadBalancerPortsError";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

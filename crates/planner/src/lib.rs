@@ -32,4 +32,4 @@ pub use acme::{WantedCertificate, WantedOrder, wanted_orders};
 pub use admit::Judgement;
 pub use missing::Missing;
 pub use options::{Acme, Options, Site};
-pub use planner::{Planner, Settled, effect};
+pub use planner::{Planner, PoolUsage, Settled, effect};

@@ -12,6 +12,8 @@ use loadline_members::Flow;
 use loadline_model::{Owner, Protocol, shortened};
 use serde::Serialize;
 
+use crate::router::BackendKey;
+
 /// The queue holds about a quarter of a second of one busy worker's requests.
 const QUEUE: usize = 8192;
 const MAX_TEXT: usize = 512;
@@ -30,22 +32,40 @@ pub fn dropped_log_lines() -> u64 {
     DROPPED.load(Relaxed)
 }
 
+/// What a line says of a request, beyond what it says of a connection.
 #[derive(Serialize)]
-#[serde(untagged, rename_all_fields = "camelCase")]
-pub(crate) enum Entry {
-    Request {
-        method: String,
-        host: String,
-        path: String,
-        version: &'static str,
-        status: u16,
-        error: Option<&'static str>,
-    },
-    Connection {
-        protocol: Protocol,
-        bytes_from_client: u64,
-        bytes_to_client: u64,
-    },
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Request {
+    pub method: String,
+    pub host: String,
+    pub path: String,
+    pub version: &'static str,
+    pub status: u16,
+    pub error: Option<&'static str>,
+    pub user_agent: Option<String>,
+    pub request_id: Option<String>,
+    pub trace_id: Option<String>,
+    /// The time until the response's end.
+    pub total_milliseconds: f64,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum Entry<'a> {
+    Request(&'a Request),
+    Connection { protocol: Protocol },
+}
+
+/// A finished request or connection.
+pub(crate) struct Event<'a> {
+    pub owner: &'a Owner,
+    pub flow: Flow,
+    pub route: Option<&'a BackendKey>,
+    pub member: Option<SocketAddr>,
+    pub entry: Entry<'a>,
+    /// The bytes from the client, and those to it.
+    pub bytes: [u64; 2],
+    pub took: Duration,
 }
 
 #[derive(Serialize)]
@@ -56,10 +76,19 @@ struct Line<'a> {
     name: &'a str,
     listener: SocketAddr,
     client: SocketAddr,
+    route: Option<String>,
+    rule: Option<String>,
+    backend: Option<String>,
     member: Option<SocketAddr>,
     #[serde(flatten)]
-    entry: Entry,
+    entry: Entry<'a>,
+    bytes_from_client: u64,
+    bytes_to_client: u64,
     milliseconds: f64,
+}
+
+pub(crate) fn milliseconds(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1000.0
 }
 
 /// Cuts a client's text to a length that keeps a line readable.
@@ -67,16 +96,21 @@ pub(crate) fn bounded(text: &str) -> String {
     shortened(text, MAX_TEXT)
 }
 
-pub(crate) fn write(owner: &Owner, flow: Flow, member: Option<SocketAddr>, entry: Entry, took: Duration) {
+pub(crate) fn write(Event { owner, flow, route, member, entry, bytes, took }: Event<'_>) {
     let line = Line {
         time: format!("{:.3}", jiff::Timestamp::now()),
         namespace: owner.shown_namespace(),
         name: owner.name(),
         listener: flow.listener,
         client: flow.client,
+        route: route.map(|route| route.owner.to_string()),
+        rule: route.filter(|route| !route.rule.is_empty()).map(|route| bounded(&route.rule)),
+        backend: route.and_then(|route| route.backend.as_ref()).map(ToString::to_string),
         member,
         entry,
-        milliseconds: took.as_micros() as f64 / 1000.0,
+        bytes_from_client: bytes[0],
+        bytes_to_client: bytes[1],
+        milliseconds: milliseconds(took),
     };
     let Ok(mut bytes) = serde_json::to_vec(&line) else { return };
     bytes.push(b'\n');

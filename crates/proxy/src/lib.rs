@@ -32,7 +32,7 @@ pub use listener::{Config, Counters, LATENCY_BOUNDS, Listener};
 pub use listening::SharedSockets;
 pub use proxy::{Http1Parser, Proxy, Sockets, raise_file_limit};
 pub use relay::{FrozenRelay, RelayState};
-pub use router::Router;
+pub use router::{BackendCounters, BackendKey, Router, ServerError};
 #[cfg(fuzzing)]
 pub use tcp::hello::fuzz as fuzz_hello;
 #[cfg(fuzzing)]

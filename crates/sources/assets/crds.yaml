@@ -25,6 +25,12 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.used
+      name: Used
+      type: integer
+    - jsonPath: .status.free
+      name: Free
+      type: integer
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -117,11 +123,17 @@ spec:
             - scope
             - addresses
             type: object
+          status:
+            description: How many of its addresses are used and free.
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -451,6 +463,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="loadline.io/Healthy")].reason
+      name: Health
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -753,6 +768,12 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.health
+      name: Health
+      type: string
+    - jsonPath: .status.cause
+      name: Cause
+      type: string
     - jsonPath: .metadata.annotations.loadline\.io/addresses
       name: All-Addresses
       priority: 1
@@ -781,11 +802,17 @@ spec:
             - format
             type: object
             x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: The balancer's health, with its cause.
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

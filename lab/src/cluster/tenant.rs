@@ -116,6 +116,12 @@ impl Tenant {
         self.addresses(service)[0].ip()
     }
 
+    /// Waits for a verdict, which is the last thing that Loadline writes about a new Service.
+    #[track_caller]
+    pub fn await_verdict(&self, service: &str, reason: &str) {
+        until("a verdict", || self.condition(service, "loadline.io/Healthy"), |healthy| healthy["reason"] == reason);
+    }
+
     /// Creates the Service `web`, and returns its addresses once each answers.
     #[track_caller]
     pub fn expose(&self, keys: &[(&str, &str)], fields: Value) -> Vec<SocketAddr> {

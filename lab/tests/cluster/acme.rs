@@ -152,6 +152,9 @@ fn the_complete_example_gets_a_certificate_despite_its_source_ranges() {
     };
     assert_eq!([reaches(2), reaches(4)], [[false, false], [false, true]], "pebble's own address is barred");
 
+    // The names share a certificate, unless an order came between the two changes of DNS.
+    let issued = pebble.count("Issued certificate");
+    assert!(issued <= 2, "{issued} certificates for two names");
     restart_loadline();
     until_ok("the same certificate", || curl(3, "shop.lab.test", "https://shop.lab.test/"));
     until(
@@ -159,7 +162,7 @@ fn the_complete_example_gets_a_certificate_despite_its_source_ranges() {
         || tenant.condition("web", "loadline.io/Accepted")["message"].to_string(),
         |message| !message.contains("acme_failed"),
     );
-    assert_eq!((pebble.count("Issued certificate"), pebble.count("accounts in memory")), (2, 1));
+    assert_eq!((pebble.count("Issued certificate"), pebble.count("accounts in memory")), (issued, 1));
 }
 
 /// Manifests for a machine on the client host, whose Services admit only 127.0.0.9.

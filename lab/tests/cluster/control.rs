@@ -107,6 +107,9 @@ fn restarts_keep_holders_and_last_good_configurations_and_write_nothing() {
     await_message(&tenant, "a", ACCEPTED, "pool_exhausted");
     await_message(&tenant, "z", ACCEPTED, "last good configuration");
     until_equal(|| tenant.condition("z", READY)["status"].clone(), "True");
+    tenant.await_verdict("a", "Failing");
+    tenant.await_verdict("z", "LastGood");
+    until_equal(|| get(&format!("balancer {}.z", tenant.namespace))["status"]["health"].take(), "LastGood");
 
     let versions =
         || tenant.kubectl("get services,balancers,addressclaims -o 'jsonpath={.items[*].metadata.resourceVersion}'");
@@ -163,6 +166,7 @@ fn another_writers_additions_cause_no_write_and_its_overwrites_are_named() {
     tenant.pods(&[("a", "node1")]);
     let ip = tenant.expose(&[], json!({}))[0].ip();
     until_equal(|| tenant.condition("web", READY)["status"].clone(), "True");
+    tenant.await_verdict("web", "Serving");
     let write = |entry: Value| {
         let patch = json!({"status": {"loadBalancer": {"ingress": [entry]}}});
         tenant.kubectl(&format!("patch service web --subresource status --field-manager rival --type merge -p '{patch}' -o 'jsonpath={{.metadata.resourceVersion}}'"))

@@ -1,6 +1,11 @@
 //! What an operator does through kubectl and a kubeconfig.
 
-use loadline_lab::cluster::{NAMESPACE, NODES, Tenant, Undo, firewall, helm_install, holder, kubectl, on, try_on};
+use loadline_lab::browser::Browser;
+use loadline_lab::client::spread;
+use loadline_lab::cluster::{
+    NAMESPACE, NODES, Tenant, Undo, cut_from_api_server, firewall, helm_install, holder, kubectl, on, try_on,
+};
+use loadline_lab::process::enter_namespace;
 use loadline_lab::wait::until;
 use serde_json::{Value, json};
 
@@ -129,4 +134,26 @@ fn doctor_knows_pod_security_k3s_and_cilium() {
         assert_eq!(finding("", "cilium"), outcome, "{tag}");
     }
     tenant.kubectl("delete daemonset cilium");
+}
+
+#[test]
+fn an_open_dashboard_says_when_the_api_server_is_lost_and_goes_on_counting() {
+    let tenant = Tenant::arrive();
+    tenant.pods(&[("a", "node1")]);
+    let address = tenant.expose(&[("protocol", "http")], json!({}))[0];
+    let bystander = NODES.into_iter().find(|node| *node != holder(address.ip())).unwrap();
+    let start = || (enter_namespace(&format!("k8slab-{bystander}")), Browser::start()).1;
+    let mut browser = std::thread::scope(|scope| scope.spawn(start).join().unwrap());
+    browser.open(&format!("http://127.0.0.1:9810/balancers/{}/web", tenant.namespace));
+    browser.await_text("#source", "API server heard");
+
+    let outage = cut_from_api_server("reject with tcp reset");
+    browser.await_text("#source.bad", "no word from the API server for ");
+    let served = tenant.balancer(bystander)["traffic"]["served"].as_u64().unwrap();
+    assert!(served > 0);
+    spread(address, 3);
+    browser.await_text("[data-scope=totals]", &format!("Served {} ", served + 3));
+    assert_eq!(browser.text("h1 .pill"), "serving");
+    drop(outage);
+    browser.await_text("#source", "API server heard");
 }

@@ -70,7 +70,7 @@ fn a_balancer_is_drawn_from_its_address_to_its_members_with_live_figures() {
     until("an answer", || connect(web).and_then(|mut stream| ask(&mut stream)).ok(), Option::is_some);
     let _load = Load::keeping_alive(web);
 
-    let is_live = |page: &String| page.contains("%</span>") && page.contains(", now ") && page.contains("/s<svg");
+    let is_live = |page: &String| page.contains("%</span>") && page.contains(", now ") && page.contains("/s</small>");
     let page = until("rates and shares", || page(&rig, "/balancers/default/shop"), is_live);
     assert!(chromium(&rig, "--dump-dom", "/balancers/default/shop").contains(">≤"));
     let mut rest = page.as_str();

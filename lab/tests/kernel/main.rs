@@ -1,6 +1,8 @@
 //! The kernel path, in network namespaces and with no cluster. Needs root; `lab/run` starts it.
 
+mod alerts;
 mod bgp;
+mod browser;
 mod dashboard;
 mod direct;
 mod disk;
@@ -16,3 +18,4 @@ mod packets;
 mod path_tests;
 mod refusals;
 mod scenarios;
+mod totals;

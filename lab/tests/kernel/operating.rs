@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use loadline_lab::client::{UdpClient, who};
+use loadline_lab::gateway::{all_to, http_route};
 use loadline_lab::pki::Authority;
 use loadline_lab::process::output;
 use loadline_lab::rig::{Family, Rig};
@@ -25,7 +26,8 @@ fn promtool_accepts_the_metrics_of_both_paths_and_the_charts_rules_and_panels_wh
     let secure = service("secure", 2).ports(&[8080, 443]).key("protocol", "http").key("port-443-certificates", "shop");
     let secure = rig.serve(&secure, &["proxy"]);
     who(plain).and(who(secure)).and(UdpClient::new(plain).who()).unwrap();
-    let metrics = rig.admin("m1", "/metrics").unwrap();
+    rig.put("route", &[http_route("astray", "", &[all_to("plain")])]);
+    let metrics = until("a route", || rig.admin("m1", "/metrics").unwrap(), |text| text.contains("route_health"));
     output(Command::new("promtool").args(["check", "metrics"]), &metrics).unwrap();
     for name in ["plain", "secure"] {
         let is_own = |line: &&str| line.starts_with("loadline_bytes_total") && line.contains(name);
@@ -49,7 +51,7 @@ fn promtool_accepts_the_metrics_of_both_paths_and_the_charts_rules_and_panels_wh
         assert!(metrics.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "{name}");
     }
 
-    ["plain", "secure"].into_iter().for_each(|name| rig.remove(name));
+    ["plain", "secure", "route"].into_iter().for_each(|name| rig.remove(name));
     until("no balancer's series", || rig.admin("m1", "/metrics").unwrap(), |text| !text.contains("namespace="));
 }
 

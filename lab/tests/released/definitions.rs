@@ -77,7 +77,9 @@ impl Differences {
     }
 
     fn compare_versions(&mut self, path: &str, old: &Value, new: &Value) {
-        for field in ["served", "storage", "subresources"] {
+        // A kind whose status the release pruned can gain one, since no stored object or program has used it.
+        let had_status = old["schema"]["openAPIV3Schema"]["properties"].get("status").is_some();
+        for field in ["served", "storage"].into_iter().chain(had_status.then_some("subresources")) {
             self.compare_values(&format!("{path}.{field}"), &old[field], &new[field]);
         }
         let columns = "additionalPrinterColumns";

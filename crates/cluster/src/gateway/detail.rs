@@ -15,6 +15,8 @@ pub(super) const MADE_KEY: &str = "loadline.io/gateway-fingerprint";
 pub(crate) enum Detail {
     Resource(Observed),
     Made(Made),
+    /// The status of a Balancer or an AddressPool, as JSON.
+    Summary(Box<str>),
 }
 
 /// An object that describes routes.
@@ -43,6 +45,7 @@ impl Detail {
     pub fn of(object: &DynamicObject, kind: Kind) -> Option<Self> {
         match kind {
             Kind::Service | Kind::EndpointSlice => Made::of(object).map(Self::Made),
+            Kind::Balancer | Kind::AddressPool => Some(Self::Summary(object.data["status"].to_string().into())),
             _ => kind.resource().map(|_| {
                 Self::Resource(Observed {
                     generation: object.metadata.generation.unwrap_or_default(),
@@ -57,6 +60,10 @@ impl Detail {
 
     pub fn observed(&self) -> Option<&Observed> {
         if let Self::Resource(observed) = self { Some(observed) } else { None }
+    }
+
+    pub fn summary(&self) -> Option<&str> {
+        if let Self::Summary(status) = self { Some(status) } else { None }
     }
 
     pub fn made(&self) -> Option<&Made> {

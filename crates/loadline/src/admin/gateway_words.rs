@@ -2,7 +2,7 @@
 
 use loadline_model::Verdict;
 
-use super::view::{AttachedView, ConditionView, GatewayListenerView, ListenerView, MemberView, RuleView, ShareView};
+use super::view::{AttachedView, ConditionView, GatewayListenerView, RuleView, ShareView};
 use crate::route_words::percent;
 
 /// These conditions report a fault when they hold. All others report one when they don't.
@@ -23,7 +23,7 @@ impl GatewayListenerView {
     }
 
     pub fn in_words(&self) -> String {
-        Some(self.faults().join(", ")).filter(|faults| !faults.is_empty()).unwrap_or_else(|| "serving".into())
+        Some(self.faults().join(", ")).filter(|faults| !faults.is_empty()).unwrap_or_else(|| "open".into())
     }
 }
 
@@ -50,6 +50,15 @@ impl RuleView {
         Some(format!("{}{rule}{listener}", self.owner.as_ref()?))
     }
 
+    /// What tells the rule from the listener's others, on every machine.
+    pub fn key(&self) -> String {
+        format!("{} {}", self.source_in_words().unwrap_or_default(), self.matcher.as_deref().unwrap_or_default())
+    }
+
+    pub fn is_troubled(&self) -> bool {
+        self.health.as_ref().is_some_and(|health| !health.is_serving())
+    }
+
     pub fn is_of_ingress(&self) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.starts_with("Ingress "))
     }
@@ -67,37 +76,5 @@ impl RuleView {
 impl ShareView {
     pub fn name(&self) -> &str {
         if self.invalid { "an invalid backend" } else { &self.service }
-    }
-}
-
-impl ListenerView {
-    /// Why clients of a Gateway's rule fail. Each backend that can't serve fails its own share.
-    pub fn route_faults(&self, rule: &RuleView) -> Vec<String> {
-        let source = rule.source_in_words().unwrap_or_default();
-        let outcome = |status| match self.mode.starts_with("http") && !source.starts_with("TLSRoute") {
-            true => format!("gets {status}"),
-            false => "is refused".into(),
-        };
-        let fault = |share: &ShareView| {
-            let (status, why) = match self.members_of(share) {
-                _ if share.invalid => (500, "its backend is invalid".into()),
-                members if members.iter().any(|member| member.is_usable()) => return None,
-                _ => (503, format!("{} has no usable member", share.service)),
-            };
-            Some(format!("{}% of {source} {}: {why}", rule.percent(share), outcome(status)))
-        };
-        let weighted: Vec<&ShareView> = rule.shares.iter().filter(|share| share.weight > 0).collect();
-        match rule.local_status {
-            Some(500) => vec![format!("{source} gets 500: one of its filters can't be applied")],
-            Some(503) => vec![format!("{source} gets 503: it is refused, as its diagnostics explain")],
-            Some(_) => Vec::new(),
-            // An Ingress's backend that can't serve leaves its share to the others.
-            None if rule.is_of_ingress() => {
-                let is_served = weighted.iter().flat_map(|share| self.members_of(share)).any(MemberView::is_usable);
-                Vec::from_iter((!is_served).then(|| format!("{source} gets 503: no backend has a usable member")))
-            }
-            None if weighted.is_empty() => vec![format!("{source} {}: it has no backend with a weight", outcome(500))],
-            None => weighted.into_iter().filter_map(fault).collect(),
-        }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
+use loadline_model::ListenerKey;
 use loadline_proxy::LATENCY_BOUNDS;
 
 use super::view::{
-    AddressView, BalancerView, BgpPeerView, CertificateView, ListenerView, MemberView, ProbeView, RuleView,
-    SettingView, ShareView,
+    AddressView, BalancerView, BgpPeerView, CertificateView, DisagreementView, Figures, Health, ListenerView,
+    MemberFigures, MemberView, ProbeView, RuleView, SettingView, ShareView, StatusView, Traffic,
 };
 
 /// The most networks to show. A list that excludes a few networks can allow hundreds.
@@ -54,13 +55,16 @@ impl BalancerView {
         }
     }
 
-    /// The members up and in total, over all of a Gateway's groups, or else for the listener with the fewest up.
     pub fn members_up(&self) -> String {
-        if let Some(members) = &self.members {
-            return format!("{}/{}", members.up, members.total);
-        }
-        let worst = self.listeners.iter().min_by_key(|listener| listener.members_up);
-        joined(worst.map(|listener| format!("{}/{}", listener.members_up, listener.members_total)).into_iter())
+        joined(self.members.iter().map(|members| format!("{}/{}", members.up, members.total)))
+    }
+}
+
+impl StatusView {
+    /// Names the machines whose figures are missing, if there are any.
+    pub fn silence_in_words(&self) -> Vec<String> {
+        let silent = self.machines.iter().filter_map(|machine| Some((&machine.name, machine.problem.as_ref()?)));
+        silent.map(|(name, why)| format!("The totals lack the machine {name}: {why}.")).collect()
     }
 }
 
@@ -85,32 +89,36 @@ impl ListenerView {
         self.range.map_or_else(|| self.port.to_string(), |[first, last]| format!("{first}-{last}"))
     }
 
-    /// Why clients fail now, as far as the balancer can tell.
+    pub fn key(&self) -> ListenerKey {
+        ListenerKey { address: (self.address, self.port).into(), protocol: self.protocol }
+    }
+
+    /// The fleet's counts.
+    pub fn figures(&self) -> &Figures {
+        self.fleet.as_ref().unwrap_or(&self.own)
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.figures().traffic(self.mode.starts_with("http"))
+    }
+
+    /// The faults of the listener's rules, or else its own.
     pub fn faults(&self) -> Vec<String> {
-        let outcome = if self.mode.starts_with("http") { "gets 503" } else { "is refused" };
-        if self.rules.iter().any(|rule| rule.owner.is_some()) {
-            let mut faults: Vec<String> = self.rules.iter().flat_map(|rule| self.route_faults(rule)).collect();
-            // A rule is listed once for each of its hostnames and matches.
-            faults.sort();
-            faults.dedup();
-            return faults;
-        }
-        let fault = |rule: &RuleView| {
-            let members: Vec<_> =
-                rule.shares.iter().filter(|share| share.weight > 0).flat_map(|share| self.members_of(share)).collect();
-            let why = match members.len() {
-                _ if members.iter().any(|member| member.is_usable()) => return None,
-                0 => "it has no member".into(),
-                1 => "its one member is down, draining or of weight 0".into(),
-                count => format!("all its {count} members are down, draining or of weight 0"),
-            };
-            let rest = if self.rules.len() > 1 { "what no rule takes" } else { "every client" };
-            Some(format!("{} {outcome}: {why}", rule.matcher.as_deref().unwrap_or(rest)))
+        let own = self.health.as_ref().filter(|health| !health.is_serving());
+        let of_rule = |rule: &RuleView| {
+            let health = rule.health.as_ref().filter(|health| !health.is_serving() && Some(*health) != own)?;
+            let name = rule.source_in_words().or_else(|| rule.matcher.clone());
+            let name = name.or_else(|| (self.rules.len() > 1).then(|| "what no rule takes".into()))?;
+            Some(format!("{name} is {}: {}", health.state.in_words(), health.explanation()))
         };
-        // Beside rules, a last route that names nobody is meant to refuse, as for an unknown hostname.
-        let is_meant_to_serve =
-            |rule: &&RuleView| rule.matcher.is_some() || !rule.shares.is_empty() || self.rules.len() == 1;
-        self.rules.iter().filter(|_| self.redirect_port.is_none()).filter(is_meant_to_serve).filter_map(fault).collect()
+        let mut faults: Vec<String> = self.rules.iter().filter_map(of_rule).collect();
+        // A rule is listed once for each of its hostnames and matches.
+        faults.sort();
+        faults.dedup();
+        let is_of_a_rule =
+            |own: &Health| self.rules.iter().flat_map(|rule| &rule.health).any(|rule| rule.cause == own.cause);
+        let own = own.filter(|own| faults.is_empty() || !is_of_a_rule(own));
+        own.map(Health::explanation).into_iter().chain(faults).collect()
     }
 
     pub fn members_of(&self, share: &ShareView) -> &[MemberView] {
@@ -118,19 +126,19 @@ impl ListenerView {
     }
 
     pub fn responses_in_words(&self) -> Option<String> {
-        let classes = (1..).zip(self.responses).filter(|(_, count)| *count > 0);
+        let classes = (1..).zip(self.figures().responses).filter(|(_, count)| *count > 0);
         let classes = joined(classes.map(|(digit, count)| format!("{count} of {digit}xx")));
         Some(format!("{classes}; half began {}, and 99% {}", self.latency(0.5)?, self.latency(0.99)?))
     }
 
     /// The bound within which this share of all responses began.
     fn latency(&self, share: f64) -> Option<String> {
-        let (all, mut so_far) = (Some(self.latencies.iter().sum::<u64>()).filter(|all| *all > 0)?, 0);
+        let (all, mut so_far) = (Some(self.figures().latencies.iter().sum::<u64>()).filter(|all| *all > 0)?, 0);
         let reaches = |count: &u64| {
             so_far += count;
             so_far as f64 >= all as f64 * share
         };
-        let bound = LATENCY_BOUNDS.get(self.latencies.iter().position(reaches)?);
+        let bound = LATENCY_BOUNDS.get(self.figures().latencies.iter().position(reaches)?);
         Some(bound.map_or("later than 10 s".into(), |bound| format!("within {} ms", bound / 1000)))
     }
 
@@ -148,12 +156,13 @@ impl ListenerView {
             _ if self.affinity => "client affinity".into(),
             (None, scheduler) => scheduler.map_or("forwards nothing".into(), |scheduler| scheduler.to_string()),
         };
-        let mut words = format!("{}, {method}, {} open, {} in all", self.mode, self.open, self.accepted);
+        let mut words =
+            format!("{}, {method}, {} open, {} in all", self.mode, self.figures().open, self.figures().accepted);
         let refusals = [
-            (self.refused_by_access, "by source"),
-            (self.refused_for_no_member, "for want of a member"),
-            (self.refused_for_unknown_name, "for a server name that nothing serves"),
-            (self.refused_at_limit, "at the limit"),
+            (self.figures().refused_by_access, "by source"),
+            (self.figures().refused_for_no_member, "for want of a member"),
+            (self.figures().refused_for_unknown_name, "for a server name that nothing serves"),
+            (self.figures().refused_at_limit, "at the limit"),
         ];
         words.extend(
             refusals.iter().filter(|(count, _)| *count > 0).map(|(count, why)| format!(", {count} refused {why}")),
@@ -182,8 +191,33 @@ impl CertificateView {
 }
 
 impl MemberView {
-    pub fn is_usable(&self) -> bool {
-        self.weight > 0 && !["down", "draining"].contains(&self.state.as_str())
+    /// The fleet's counts.
+    pub fn figures(&self) -> &MemberFigures {
+        self.fleet.as_ref().unwrap_or(&self.own)
+    }
+
+    pub fn is_troubled(&self) -> bool {
+        self.state != "up" || self.trouble.is_some() || !self.disagreements.is_empty()
+    }
+
+    /// The state, unless `up` would mislead.
+    pub fn state_in_words(&self) -> &str {
+        match self.state.as_str() {
+            "up" if self.trouble.is_some() => "unreachable",
+            "up" if self.lacks_probe => "not probed",
+            state => state,
+        }
+    }
+
+    /// The trouble that the last probe doesn't show, and what other machines find.
+    pub fn notes(&self) -> Vec<String> {
+        let is_shown = |trouble: &String| self.last_probe.as_ref().is_some_and(|probe| probe.detail == *trouble);
+        let own = self.trouble.iter().filter(|trouble| !is_shown(trouble));
+        let theirs = self.disagreements.iter().map(|DisagreementView { machine, state, trouble }| {
+            let state = if state == "up" && trouble.is_some() { "unreachable" } else { state };
+            format!("{machine} finds it {state}{}", trouble.as_ref().map(|why| format!(": {why}")).unwrap_or_default())
+        });
+        own.map(|trouble| format!("it is {}: {trouble}", self.state_in_words())).chain(theirs).collect()
     }
 
     pub fn probe_in_words(&self) -> String {

@@ -47,6 +47,9 @@ pub struct RunArgs {
     pub admin: String,
     #[command(flatten)]
     pub token: TokenArgs,
+    /// How many backends of rules may have metrics of their own. Each has 19 series
+    #[arg(long, env = "LOADLINE_MAX_ROUTE_SERIES", value_name = "COUNT", default_value_t = 1000)]
+    pub max_route_series: usize,
     /// Threads that forward traffic [default: one for each core]
     #[arg(long, env = "LOADLINE_WORKERS", value_name = "N")]
     pub workers: Option<NonZeroUsize>,
@@ -74,7 +77,7 @@ pub struct RunArgs {
     /// Where to announce an address that is in no interface's subnet
     #[arg(long, env = "LOADLINE_INTERFACE", value_name = "NAME")]
     pub interface: Option<String>,
-    /// Where other machines reach this one, over UDP [default: the address towards the API server, port 9811]
+    /// Where other machines reach this one, over UDP and TCP [default: the address towards the API server, port 9811]
     #[arg(long, env = "LOADLINE_PEER_ADDRESS", value_name = "IP[:PORT]", value_parser = peer_address)]
     pub peer_address: Option<SocketAddr>,
     /// With --dir, another machine that serves the same addresses; may be repeated

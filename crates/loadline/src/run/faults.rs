@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use loadline_fastpath::{Kernel, PathFault};
-use loadline_model::{ClientAddress, DataPath, Diagnostic, Event, ListenerKey, ListenerPlan, ObjectRef};
+use loadline_model::{ClientAddress, DataPath, Diagnostic, Event, ListenerKey, ListenerPlan, ObjectRef, Owner};
 
 use super::addresses::Addresses;
 use super::data_plane::DataPlane;
@@ -194,5 +194,14 @@ pub fn log(service: Option<&ObjectRef>, event: &Event) {
         Some(service) => loadline_cluster::log_event(service, event),
         None if event.warning => tracing::warn!(reason = event.reason, "{message}"),
         None => tracing::info!(reason = event.reason, "{message}"),
+    }
+}
+
+pub fn log_health(owner: &Owner, Event { warning, reason, message, .. }: &Event) {
+    let object = loadline_model::printable(&owner.to_string());
+    if *warning {
+        tracing::warn!(object, reason, "{message}");
+    } else {
+        tracing::info!(object, reason, "{message}");
     }
 }

@@ -1,14 +1,10 @@
 //! A Gateway's listeners and routes, as their reports describe them.
 
-use std::collections::BTreeMap;
-
-use loadline_members::Health;
 use loadline_model::{Condition, Diagnostic, ListenerReport, Owner, Report, ResourceId, ResourceKind, Verdict};
 use loadline_planner::Planner;
 
-use super::data_plane::Running;
 use super::source::SourceState;
-use crate::admin::view::{AttachedView, ConditionView, GatewayListenerView, GatewayView, MemberCountView};
+use crate::admin::view::{AttachedView, ConditionView, GatewayListenerView, GatewayView};
 
 const ACCEPTED: &str = "Accepted";
 
@@ -35,22 +31,6 @@ pub(super) fn gateway(
     Some((view, report.diagnostics.into_iter().map(|found| source.locate(id, found)).collect()))
 }
 
-/// Counts the members of a Gateway's distinct groups. A member is up only if every port that uses it finds it so.
-pub(super) fn member_count(running: &Running) -> MemberCountView {
-    let configs: Vec<_> =
-        running.listeners.iter().map(|(key, bound)| (key.protocol, bound.listener.config())).collect();
-    let mut members = BTreeMap::new();
-    for (protocol, config) in &configs {
-        for (group, slot) in
-            config.router.groups.iter().flat_map(|group| group.slots().iter().map(move |slot| (group, slot)))
-        {
-            *members.entry((&group.service, protocol, slot.member.address)).or_insert(true) &=
-                slot.member.health() == Health::Up;
-        }
-    }
-    MemberCountView { up: members.values().filter(|is_up| **is_up).count(), total: members.len() }
-}
-
 fn listener(set: Option<&ResourceId>, report: &ListenerReport) -> GatewayListenerView {
     GatewayListenerView {
         name: report.name.clone(),
@@ -73,6 +53,7 @@ fn attached(source: &SourceState, id: &ResourceId, report: Report, parents: &[&R
         namespace: id.name.namespace.clone(),
         name: id.name.name.clone(),
         accepted: all_conditions.any(|condition| condition.kind == ACCEPTED && condition.holds),
+        health: None,
         verdict: Verdict::of(&report.diagnostics),
         diagnostics: report.diagnostics.into_iter().map(|found| source.locate(id, found)).collect(),
     }

@@ -22,6 +22,7 @@ pub(super) fn ingresses(planner: &Planner, source: &SourceState, owner: &Owner) 
         Some(IngressView {
             namespace: id.name.namespace.clone(),
             name: id.name.name.clone(),
+            health: None,
             state: IngressState::of(&diagnostics),
             diagnostics: diagnostics.into_iter().map(|found| source.locate(id, found)).collect(),
         })

@@ -5,32 +5,30 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use loadline_fastpath::{Counts, MemberCounts};
 use loadline_members::{Group, Health, Member, Moment};
-use loadline_model::{Allow, CertificatePlan, ListenerPlan, MemberTier, NO_DEFAULT};
+use loadline_model::{Allow, CertificatePlan, Check, ListenerPlan, MemberTier, NO_DEFAULT};
 use loadline_proxy::{FrontEndKind, Router};
 
 use super::data_plane::Bound;
-use super::rule_view::{in_words, rules};
-use crate::admin::view::{CertificateView, ListenerView, MemberView, ProbeView};
+use crate::admin::view::{CertificateView, Figures, ListenerView, MemberFigures, MemberView, ProbeView};
 use crate::route_words;
 
-/// The view of one listener. Its counts are the sums over the kernel path and the proxy.
+/// The view of one listener without its rules, and each group's range within its list of members.
 pub(super) fn listener(
     bound: &Bound,
     plan: &ListenerPlan,
     (path, path_reason): (&str, String),
     kernel: &Counts,
     in_detail: bool,
-) -> ListenerView {
-    let (key, counters, config) = (bound.listener.key, &bound.listener.counters, bound.listener.config());
+) -> (ListenerView, Vec<[usize; 2]>) {
+    let (key, config) = (bound.listener.key, bound.listener.config());
     let groups = &config.router.groups;
     let slots = || groups.iter().flat_map(Group::slots);
     let of_groups: Vec<Vec<MemberView>> =
         groups.iter().filter(|_| in_detail).map(|group| members(group).collect()).collect();
     let ends: Vec<[usize; 2]> =
         of_groups.iter().scan(0, |end, members| Some([std::mem::replace(end, *end + members.len()), *end])).collect();
-    let rules = if in_detail { rules(plan, config.router.table(), &ends) } else { Vec::new() };
     let requests = |front_end: &FrontEndKind| (front_end.name().into(), bound.listener.requests_by(*front_end));
-    ListenerView {
+    let view = ListenerView {
         address: key.address.ip(),
         port: key.address.port(),
         protocol: key.protocol,
@@ -49,30 +47,41 @@ pub(super) fn listener(
             .filter(|plan| plan.source != NO_DEFAULT)
             .map(|plan| certificate(plan, in_detail))
             .collect(),
-        routes: in_words(&rules),
-        rules,
+        routes: Vec::new(),
+        rules: Vec::new(),
         scheduler: default_group(&config.router).map(|group| group.policy.scheduler),
         affinity: groups.iter().any(|group| group.policy.affinity.is_some()),
         requests_by_front_end: config.http.iter().flat_map(|_| FrontEndKind::ALL).map(requests).collect(),
-        failed_handshakes: counters.failed_handshakes.load(Relaxed),
-        responses: counters.responses.each_ref().map(|count| count.load(Relaxed)),
-        latencies: counters.latencies.each_ref().map(|count| count.load(Relaxed)),
-        latency_sum_seconds: counters.waited.load(Relaxed) as f64 / 1e6,
         allow: match &config.allow {
             Allow::Anyone => None,
             Allow::Only(networks) => Some(networks.iter().map(ToString::to_string).collect()),
         },
+        health: None,
+        own: figures(bound, kernel),
+        fleet: None,
+        members_up: slots().filter(|slot| slot.member.health() == Health::Up).count(),
+        members_total: slots().count(),
+        members: if in_detail { name_guests(with_kernel(groups, of_groups, kernel), plan) } else { Vec::new() },
+    };
+    (view, ends)
+}
+
+/// The sums over the kernel path and the proxy.
+pub(super) fn figures(bound: &Bound, kernel: &Counts) -> Figures {
+    let counters = &bound.listener.counters;
+    Figures {
         open: counters.open.load(Relaxed) + kernel.open,
         accepted: counters.accepted.load(Relaxed) + kernel.accepted,
         refused_by_access: counters.refused_by_access.load(Relaxed),
         refused_for_no_member: counters.refused_for_no_member.load(Relaxed),
         refused_for_unknown_name: bound.listener.refused_for_unknown_name(),
         refused_at_limit: counters.refused_at_limit.load(Relaxed) + kernel.refused_at_limit,
+        failed_handshakes: counters.failed_handshakes.load(Relaxed),
+        responses: counters.responses.each_ref().map(|count| count.load(Relaxed)),
+        latencies: counters.latencies.each_ref().map(|count| count.load(Relaxed)),
+        latency_sum_seconds: counters.waited.load(Relaxed) as f64 / 1e6,
         bytes_from_clients: counters.bytes_from_clients.load(Relaxed) + kernel.bytes_from_clients,
         bytes_to_clients: counters.bytes_to_clients.load(Relaxed) + kernel.bytes_to_clients,
-        members_up: slots().filter(|slot| slot.member.health() == Health::Up).count(),
-        members_total: slots().count(),
-        members: if in_detail { name_guests(with_kernel(groups, of_groups, kernel), plan) } else { Vec::new() },
     }
 }
 
@@ -112,7 +121,7 @@ fn with_kernel(groups: &[Group], of_groups: Vec<Vec<MemberView>>, kernel: &Count
     for view in &mut views {
         let counts = counted.remove(&view.address).unwrap_or_default();
         view.way = counts.way.map(|way| way.to_string());
-        (view.open, view.opened) = (view.open + counts.open, view.opened + counts.opened);
+        view.own += MemberFigures { open: counts.open, opened: counts.opened, failures: 0 };
     }
     let draining = |(address, counts): (SocketAddr, MemberCounts)| MemberView {
         service: groups.first().map(|group| group.service.to_string()).unwrap_or_default(),
@@ -121,9 +130,11 @@ fn with_kernel(groups: &[Group], of_groups: Vec<Vec<MemberView>>, kernel: &Count
         state: "draining".into(),
         way: None,
         weight: 0,
-        open: counts.open,
-        opened: counts.opened,
-        failures: 0,
+        own: MemberFigures { open: counts.open, opened: counts.opened, failures: 0 },
+        fleet: None,
+        lacks_probe: false,
+        trouble: None,
+        disagreements: Vec::new(),
         last_probe: None,
     };
     views.extend(counted.into_iter().filter(|(_, counts)| counts.open > 0).map(draining));
@@ -149,9 +160,11 @@ fn member(group: &Group, member: &Member, state: String) -> MemberView {
         state,
         way: None,
         weight: 0,
-        open: member.open(),
-        opened: member.opened(),
-        failures: member.failures(),
+        own: MemberFigures { open: member.open(), opened: member.opened(), failures: member.failures() },
+        fleet: None,
+        lacks_probe: group.policy.probe.as_ref().is_none_or(|probe| probe.check == Check::Trial),
+        trouble: member.trouble(Moment::now()),
+        disagreements: Vec::new(),
         last_probe: member.last_probe().map(|probe| ProbeView {
             passed: probe.passed,
             seconds_ago: Moment::now().since(probe.at).as_secs(),

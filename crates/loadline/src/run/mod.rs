@@ -1,6 +1,7 @@
 //! `loadline run`: a source, the planner and this machine's data plane, joined by the loop in [`node_loop`].
 
 mod addresses;
+mod balancer_view;
 mod budgets;
 mod candidates;
 mod data_plane;
@@ -8,6 +9,8 @@ mod faults;
 mod gates;
 mod gateway_view;
 pub mod handover;
+mod health;
+mod history;
 mod ingress_view;
 mod kernel_path;
 mod listener_view;
@@ -17,9 +20,11 @@ mod node;
 mod node_loop;
 mod order_view;
 mod peers;
+mod reach;
 mod report;
 mod resolver;
 mod rule_view;
+mod settings_view;
 mod signals;
 mod source;
 mod stop;
@@ -33,6 +38,8 @@ use loadline_state::StateDir;
 
 pub use self::faults::DIRECT_WAY_BROKEN;
 use self::handover::Handover;
+pub use self::node::Node;
+pub use self::source::SourceState;
 use crate::cli::RunArgs;
 
 pub async fn run(args: RunArgs) -> Result<ExitCode> {

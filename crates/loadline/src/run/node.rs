@@ -18,13 +18,16 @@ use super::addresses::Addresses;
 use super::data_plane::{DataPlane, PlanUpdate};
 use super::faults::{FaultEvents, Faults, Reported};
 use super::handover::{self, Handover};
+use super::history::Recorder;
 use super::kernel_path::{self, KernelPath};
 use super::moves::Moves;
 use super::peers::OtherMachines;
 use super::resolver::Resolver;
 use super::signals::StopSignals;
 use super::{machine_name, unix_time};
-use crate::admin::{Admin, Question};
+use crate::admin::asker::Question;
+use crate::admin::verdicts::News;
+use crate::admin::{self, Admin};
 use crate::cli::{Forwarding, RunArgs};
 use crate::dns::NameServer;
 
@@ -39,6 +42,7 @@ pub struct Node {
     pub admin: Admin,
     pub handover: Handover,
     pub moves: Moves,
+    pub history: Recorder,
     deleted_pods: watch::Receiver<DeletedPods>,
     resolver: Resolver,
     name_server: Option<NameServer>,
@@ -60,6 +64,8 @@ pub enum Wake {
     /// A second has passed, so whatever failed is tried again.
     Tick,
     Asked(Question),
+    /// The verdicts on some balancers or routes are to be published.
+    Judged(Vec<News>),
     /// Another process asks to take over.
     Successor(UnixStream),
     Stop,
@@ -99,8 +105,7 @@ impl Node {
             Planner::with_ingress_classes(planner_options(args, site, &name), args.reading.ingress_class.clone());
         planner.set_time(unix_time());
         let stop_signals = StopSignals::catch()?;
-        let admin = Admin::start(args, &mut handover.sockets)?;
-        let peer_address = peer_socket.as_ref().map(UdpSocket::local_addr).transpose()?.map(|address| address.ip());
+        let peer_address = peer_socket.as_ref().map(UdpSocket::local_addr).transpose()?;
         let announcing = loadline_announce::Options {
             machine: name.clone(),
             socket: peer_socket,
@@ -109,9 +114,11 @@ impl Node {
             is_heir: handover.sockets.is_taking_over(),
         };
         let (announcer, reports) = Announcer::start(announcing).context("cannot watch this machine's network")?;
+        let machine = admin::Machine { name: &name, peer_address, heard: announcer.machines() };
+        let admin = Admin::start(args, machine, &mut handover.sockets)?;
         let name_server =
             |zone: &String| NameServer::start(zone, &args.dns_listen, &args.dns_server, &mut handover.sockets);
-        let kernel_path = KernelPath::new(&args.kernel, &name, peer_address);
+        let kernel_path = KernelPath::new(&args.kernel, &name, peer_address.map(|address| address.ip()));
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut node = Self {
@@ -119,6 +126,7 @@ impl Node {
             peers: OtherMachines::new(announcer.machines(), peer_address.is_some()),
             deleted_pods: announcer.deleted_pods(),
             moves: Moves::default(),
+            history: Recorder::default(),
             data_plane: DataPlane::start(args, kernel_path, announcer).context("cannot start the workers")?,
             addresses: Addresses::new(reports),
             resolver: Resolver::default(),
@@ -155,6 +163,7 @@ impl Node {
         let is_loading = self.data_plane.kernel_path.is_loading();
         tokio::select! {
             Some(question) = self.admin.questions.recv() => return Ok(Wake::Asked(question)),
+            Some(news) = self.admin.news.recv() => return Ok(Wake::Judged(news)),
             successor = self.handover.next_successor() => return Ok(Wake::Successor(successor)),
             () = self.stop_signals.next() => return Ok(Wake::Stop),
             _ = self.ticks.tick() => {
@@ -192,6 +201,7 @@ impl Node {
         self.data_plane.budgets.divide(&self.data_plane.balancers, &self.addresses);
         if self.is_plan_complete {
             self.update_lookups();
+            self.history.tick(&self.data_plane, unix_time());
         }
     }
 
@@ -225,6 +235,7 @@ impl Node {
         let listed = || peers.machines.iter().filter(|(name, _)| **name != self.name);
         self.name_server.iter().for_each(|server| server.set_other_machines(listed().map(|(_, address)| address.ip())));
         self.data_plane.kernel_path.set_peers(self.peers.with_unheard(listed()), peers.tunnel_cookie());
+        self.admin.peers.send_replace(peers.clone());
         self.data_plane.announcer.set_peers(peers);
     }
 

@@ -7,6 +7,7 @@ use tokio::net::UnixStream;
 use super::faults;
 use super::node::{Node, Wake};
 use super::source::{Ending, Source};
+use crate::admin::verdicts::News;
 
 pub struct NodeLoop<S> {
     pub source: S,
@@ -21,9 +22,10 @@ impl<S: Source> NodeLoop<S> {
                 Wake::Inputs => {}
                 Wake::Tick => self.tick()?,
                 Wake::Asked(question) => {
-                    self.node.answer(question, self.source.state());
+                    question(&mut self.node, self.source.state());
                     continue;
                 }
+                Wake::Judged(news) => news.into_iter().for_each(|news| self.publish(news)),
                 Wake::Successor(mut successor) => {
                     self.source.yield_orders();
                     if self.node.hand_over(&mut successor, self.source.state()).await {
@@ -93,6 +95,13 @@ impl<S: Source> NodeLoop<S> {
             }
         }
         self.source.tick(&mut self.node)
+    }
+
+    fn publish(&mut self, news: News) {
+        if let News::Event(owner, event, _) = &news {
+            faults::log_health(owner, event);
+        }
+        self.source.publish_health(news, &mut self.node.planner);
     }
 
     /// Ends this process after `successor` has taken over.

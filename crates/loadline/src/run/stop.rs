@@ -8,7 +8,6 @@ use tokio::time::{Instant, sleep};
 
 use super::node::{Node, Wake};
 use super::source::SourceState;
-use crate::admin::Question;
 
 /// After withdrawing its addresses, a machine serves on until the neighbours and routers have heard of that.
 const WITHDRAWAL_GRACE: Duration = Duration::from_millis(300);
@@ -33,9 +32,9 @@ impl Node {
         while !is_uninstalled && self.data_plane.has_connections() && Instant::now() < deadline {
             tokio::select! {
                 wake = self.next_wake() => match wake? {
-                    Wake::Asked(question) => self.answer(question, &SourceState::default()),
+                    Wake::Asked(question) => question(self, &SourceState::default()),
                     Wake::Stop => break,
-                    Wake::Inputs | Wake::Tick | Wake::Successor(_) => {}
+                    Wake::Inputs | Wake::Tick | Wake::Judged(_) | Wake::Successor(_) => {}
                 },
                 () = sleep(Duration::from_millis(50)) => {}
             }
@@ -61,11 +60,7 @@ impl Node {
     pub async fn idle(&mut self) {
         loop {
             tokio::select! {
-                Some(question) = self.admin.questions.recv() => {
-                    if let Question::Status(_, answer) = question {
-                        drop(answer.send(Default::default()));
-                    }
-                }
+                Some(question) = self.admin.questions.recv() => question(self, &SourceState::default()),
                 () = self.stop_signals.next() => return,
             }
         }

@@ -19,7 +19,7 @@ struct Instance<'a> {
 }
 
 impl Node {
-    pub(super) fn trace(&self, request: &TracedRequest, source: &SourceState) -> TraceView {
+    pub fn trace(&self, request: &TracedRequest, source: &SourceState) -> TraceView {
         let mut view = trace(&Instance { node: self, source }, request);
         for balancer in &mut view.balancers {
             let address = SocketAddr::new(balancer.listener.address, balancer.listener.port);

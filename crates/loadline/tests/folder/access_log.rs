@@ -1,7 +1,8 @@
 use std::io::Read;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use loadline_lab::client::{UdpClient, ask, connect, request, send, who};
+use loadline_lab::process::output;
 use loadline_lab::wait::{until, until_ok};
 use macro_rules_attribute::apply;
 use serde_json::{Value, json};
@@ -42,6 +43,50 @@ fn an_access_log_is_switched_on_live_and_keeps_a_clients_text_text() {
     assert!(lines(&site, "quiet").is_empty() && !log.contains("/before") && !log.contains("secret"));
 }
 
+#[apply(http_test)]
+fn a_line_has_the_sizes_the_route_and_the_ids_that_the_member_gets() {
+    const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+    let mut site = Site::empty();
+    let a = site.backend("a");
+    let rules = json!([{"port": 8080, "match": "path", "value": "/", "backends": [{"service": "app", "weight": 1}]}]);
+    site.apply(&Service::child("app", &[a.address]));
+    let keys = [("protocol", "http"), ("access-log", "true"), ("rules", &rules.to_string())];
+    let web = site.serve(&Service::new("web", &keys));
+    let line_of = |agent: &str| {
+        let find = || lines(&site, "web").into_iter().find(|line| line["userAgent"] == agent);
+        until("its line", find, Option::is_some).unwrap()
+    };
+    let curl = |agent: &str, flags: &[&str], path: &str, input: &str| {
+        output(Command::new("curl").args(["-fsS", "-A", agent]).args(flags).arg(format!("http://{web}{path}")), input)
+            .unwrap()
+    };
+    for version in ["--http1.1", "--http2-prior-knowledge"] {
+        let traced = [version, "-H", &format!("traceparent: {PARENT}"), "-H", "tracestate: a=1"];
+        let seen = curl(&format!("\"{version}"), &traced, "/head", "");
+        let line = line_of(&format!("\"{version}"));
+        let id = line["requestId"].as_str().unwrap();
+        assert!(id.len() == 32 && [id, PARENT, "a=1"].iter().all(|value| seen.contains(value)), "{line}: {seen}");
+        let fields =
+            ["route", "rule", "backend", "traceId", "bytesFromClient", "bytesToClient"].map(|name| &line[name]);
+        assert_eq!(
+            json!(fields),
+            json!(["Service default/web", "path /", "default/app", &PARENT[3..35], 0, seen.len()])
+        );
+
+        curl(
+            &format!("up{version}"),
+            &[version, "--data-binary", "@-", "-H", "x-request-id: mine"],
+            "/sink",
+            &"x".repeat(300_000),
+        );
+        let line = line_of(&format!("up{version}"));
+        assert_eq!(json!([line["requestId"], line["bytesFromClient"]]), json!(["mine", 300_000]));
+        let size =
+            curl(&format!("down{version}"), &[version, "-o", "/dev/null", "-w", "%{size_download}"], "/source/64", "");
+        assert_eq!(line_of(&format!("down{version}"))["bytesToClient"].to_string(), size);
+    }
+}
+
 #[test]
 fn a_connection_or_a_flow_gets_one_line_at_its_end() {
     let mut site = Site::empty();
@@ -53,6 +98,7 @@ fn a_connection_or_a_flow_gets_one_line_at_its_end() {
     for (name, protocol, sent) in [("tcp", "TCP", 29), ("udp", "UDP", 4)] {
         let lines = until("a line", || lines(&site, name), |lines| !lines.is_empty());
         assert_eq!(json!([lines.len(), lines[0]["protocol"], lines[0]["bytesFromClient"]]), json!([1, protocol, sent]));
+        assert_eq!(lines[0]["backend"], format!("default/{name}"));
     }
 }
 

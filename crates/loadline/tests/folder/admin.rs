@@ -19,7 +19,7 @@ fn status_lists_the_balancers_and_explains_one() {
     let fields = ["namespace", "name", "addresses", "ready"].map(|field| listed["balancers"][0][field].clone());
     assert_eq!(fields, [json!("default"), json!("web"), json!([web.ip()]), json!(true)]);
     let row = status(&[]).unwrap().lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
-    assert_eq!(row, format!("default web {} 8080/TCP 1/2 yes accept", web.ip()));
+    assert_eq!(row, format!("default web {} 8080/TCP 1/2 yes accept degraded 0 0", web.ip()));
     let page = status(&["default/web"]).unwrap();
     assert!(page.contains("s ago: connected") && page.contains("s ago: connection refused"), "{page}");
     assert!(status(&["default/nope"]).unwrap_err().contains("has no balancer"));
@@ -72,7 +72,7 @@ fn status_says_why_a_request_gets_503_and_where_each_setting_came_from() {
     let page = until("the count", status, |page| page.contains("Responses: 1 of 5xx"));
     let words = page.split_whitespace().collect::<Vec<_>>().join(" ");
     for expected in [
-        "Fault: path /api gets 503: its one member is down".into(),
+        "Fault: path /api is failing: the one member of default/api is down".into(),
         "connection refused".into(),
         format!("loadline.io/protocol http {MANAGED}backend-protocol"),
         "loadline.io/members pods that key".into(),

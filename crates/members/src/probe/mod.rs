@@ -154,7 +154,7 @@ impl Prober {
             target: Arc::new(target),
             health: AtomicU8::new(health as u8),
             passed_at: SharedMoment::new(Moment::ZERO),
-            state: Mutex::new((Tracker::new(health), None)),
+            state: Mutex::new(State { tracker: Tracker::new(health), last_probe: None, down_because: None }),
             errors: AtomicU32::new(0),
             doubted: Arc::default(),
             task: OnceLock::new(),
@@ -180,13 +180,21 @@ pub(crate) struct Monitor {
     /// A copy of the tracker's health, which workers read without a lock.
     health: AtomicU8,
     passed_at: SharedMoment,
-    state: Mutex<(Tracker, Option<LastProbe>)>,
+    state: Mutex<State>,
     /// The number of consecutive errors in real traffic.
     errors: AtomicU32,
     doubted: Arc<Notify>,
     task: OnceLock<AbortHandle>,
     registry: Arc<Monitors>,
     news: Arc<News>,
+}
+
+#[derive(Debug)]
+struct State {
+    tracker: Tracker,
+    last_probe: Option<LastProbe>,
+    /// What last took the member down.
+    down_because: Option<Box<str>>,
 }
 
 impl Monitor {
@@ -200,7 +208,13 @@ impl Monitor {
     }
 
     pub fn last_probe(&self) -> Option<LastProbe> {
-        locked(&self.state).1.clone()
+        locked(&self.state).last_probe.clone()
+    }
+
+    pub fn why_down(&self) -> String {
+        let state = locked(&self.state);
+        let failed = state.last_probe.as_ref().filter(|probe| !probe.passed).map(|probe| probe.detail.as_str());
+        failed.or(state.down_because.as_deref()).unwrap_or("it was down before its probe changed").into()
     }
 
     /// Records a result of real traffic, and returns whether passive checks are on.
@@ -226,12 +240,12 @@ impl Monitor {
             self.passed_at.set(result.at);
             self.errors.store(0, Relaxed);
         }
-        locked(&self.state).1 = Some(result.clone());
+        locked(&self.state).last_probe = Some(result.clone());
         self.update(&result.detail, |tracker| tracker.record(result.passed, &self.target.probe))
     }
 
     fn update(&self, why: &str, change: impl FnOnce(&mut Tracker)) -> Duration {
-        let tracker = &mut locked(&self.state).0;
+        let State { tracker, down_because, .. } = &mut *locked(&self.state);
         let before = tracker.health();
         change(tracker);
         self.health.store(tracker.health() as u8, Relaxed);
@@ -242,6 +256,7 @@ impl Monitor {
         match (before, tracker.health()) {
             (Health::Down, Health::Up) => tracing::info!(member = %self.target.address, "member is up: {why}"),
             (Health::Up | Health::Unprobed, Health::Down) => {
+                *down_because = Some(why.into());
                 tracing::warn!(member = %self.target.address, "member is down: {why}")
             }
             _ => {}

@@ -11,15 +11,17 @@ use crate::document::{Decoded, Document};
 use crate::fields::{Converted, grant, invalid, one_of};
 use crate::row::{Row, Watch};
 
-pub(super) const ROW: Row = Row {
-    watch: Watch::REQUIRED,
-    ..Row::custom("AddressPool", "addresspools", decode, Definition::of::<PoolSpec>(COLUMNS))
-};
+pub(super) const ROW: Row =
+    Row { watch: Watch::REQUIRED, ..Row::custom("AddressPool", "addresspools", decode, DEFINITION) };
+const DEFINITION: Definition =
+    Definition { status: Some("How many of its addresses are used and free."), ..Definition::of::<PoolSpec>(COLUMNS) };
 const COLUMNS: &[Column] = &[
     Column::text("Scope", ".spec.scope"),
     Column::text("Addresses", ".spec.addresses"),
     Column::new("Auto-Assign", "boolean", ".spec.autoAssign"),
     Column::AGE,
+    Column::new("Used", "integer", ".status.used"),
+    Column::new("Free", "integer", ".status.free"),
 ];
 const RANGE_RULE: &str = "isIP(self) || (isCIDR(self) && cidr(self) == cidr(self).masked()) || \
                           self.matches('^ *[0-9a-fA-F]*([.:][0-9a-fA-F]*){2,} *- *[0-9a-fA-F]*([.:][0-9a-fA-F]*){2,} *$')";

@@ -19,7 +19,11 @@ use crate::row::{InFolder, Row, Watch};
 pub(super) const BALANCER_ROW: Row = Row {
     in_folder: InFolder::Never,
     watch: Watch::REQUIRED,
-    ..Row::custom("Balancer", "balancers", decode_balancer, Definition::of::<BalancerHeader>(BALANCER_COLUMNS))
+    ..Row::custom("Balancer", "balancers", decode_balancer, BALANCER_DEFINITION)
+};
+const BALANCER_DEFINITION: Definition = Definition {
+    status: Some("The balancer's health, with its cause."),
+    ..Definition::of::<BalancerHeader>(BALANCER_COLUMNS)
 };
 const BALANCER_COLUMNS: &[Column] = &[
     Column::text("Address", ".spec.addresses[0].ip"),
@@ -30,6 +34,8 @@ const BALANCER_COLUMNS: &[Column] = &[
     Column::text("Guest-Of", ".spec.host"),
     Column::text("Dialect", ".spec.intent.dialect"),
     Column::AGE,
+    Column::text("Health", ".status.health"),
+    Column::text("Cause", ".status.cause"),
     Column::text("All-Addresses", r".metadata.annotations.loadline\.io/addresses").wide(),
     Column::text("Members", ".spec.intent.listeners[0].members").wide(),
     Column::text("Project", ".spec.project").wide(),

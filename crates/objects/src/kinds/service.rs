@@ -5,8 +5,8 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use loadline_model::{
-    ACCEPTED_CONDITION, Change, Condition, Diagnostic, DualStack, Family, Ingress, Input, Locality, Mark, Owner,
-    PORTS_ERROR_CONDITION, READY_CONDITION, Seconds, Service, ServicePort, ServiceStatus,
+    ACCEPTED_CONDITION, Change, Condition, Diagnostic, DualStack, Family, HEALTHY_CONDITION, Ingress, Input, Locality,
+    Mark, Owner, PORTS_ERROR_CONDITION, READY_CONDITION, Seconds, Service, ServicePort, ServiceStatus,
 };
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ use crate::document::{Decoded, Document};
 use crate::fields::{Converted, invalid, one_of, port, protocol};
 use crate::row::{Row, StatusPatch};
 
-const OWN_CONDITIONS: [&str; 3] = [PORTS_ERROR_CONDITION, ACCEPTED_CONDITION, READY_CONDITION];
+const OWN_CONDITIONS: [&str; 4] = [PORTS_ERROR_CONDITION, ACCEPTED_CONDITION, HEALTHY_CONDITION, READY_CONDITION];
 /// kubectl keeps a second copy of the whole object in this annotation.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The first of these is Kubernetes' own name, and service meshes brought the others.

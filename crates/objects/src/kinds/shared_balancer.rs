@@ -27,6 +27,7 @@ const DEFINITION: Definition = Definition {
         Column::text("Address", ".status.loadBalancer.ingress[0].ip"),
         Column::text("Accepted", r#".status.conditions[?(@.type=="loadline.io/Accepted")].status"#),
         Column::AGE,
+        Column::text("Health", r#".status.conditions[?(@.type=="loadline.io/Healthy")].reason"#),
     ])
 };
 const MAX_WEIGHT: u32 = 100;

@@ -36,7 +36,7 @@ pub(super) fn with_ports(view: &View<'_>, owner: &Owner, service: &Service) -> O
 pub(crate) fn gateway_status(view: &View<'_>, owner: &Owner) -> Option<(Vec<Diagnostic>, ServiceStatus)> {
     let diagnostics = admit(view, owner).judgement?.diagnostics;
     let record = view.record(&owner.id()).filter(|record| !record.is_left);
-    let status = status::status(view, view.service(&owner.stored_name())?, record, &diagnostics);
+    let status = status::status(view, owner, view.service(&owner.stored_name())?, record, &diagnostics);
     Some((diagnostics, status))
 }
 

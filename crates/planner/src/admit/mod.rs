@@ -255,7 +255,7 @@ fn provide(view: &View<'_>, owner: &Owner, service: &Service) -> Admission {
     }
     let status = ServiceStatus {
         listed: listed.unwrap_or_default(),
-        ..status::status(view, service, record.as_ref(), &diagnostics)
+        ..status::status(view, owner, service, record.as_ref(), &diagnostics)
     };
     let has_status = service.shared.as_ref().is_none_or(|shared| !shared.is_implied);
     let mut events = status::events(service, &status, stored, record.as_ref());

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use crate::world::View;
 use loadline_model::{
-    ACCEPTED_CONDITION, Condition, Diagnostic, Event, Ingress, PORTS_ERROR_CONDITION, Protocol, READY_CONDITION,
-    Record, Service, ServiceStatus, Serving, Severity, shortened,
+    ACCEPTED_CONDITION, Condition, Diagnostic, Event, HEALTHY_CONDITION, Ingress, Owner, PORTS_ERROR_CONDITION,
+    Protocol, READY_CONDITION, Record, Service, ServiceStatus, Serving, Severity, shortened,
 };
 
 /// The limit on a condition's message. It is far below what the API server allows, and more than anyone reads.
@@ -18,6 +18,7 @@ pub(super) fn has_own_conditions(service: &Service) -> bool {
 
 pub(super) fn status(
     view: &View<'_>,
+    owner: &Owner,
     service: &Service,
     record: Option<&Record>,
     diagnostics: &[Diagnostic],
@@ -53,6 +54,8 @@ pub(super) fn status(
         conditions.push(condition(PORTS_ERROR_CONDITION, true, "LoadBalancerMixedProtocolNotSupported", message));
     }
     conditions.push(accepted(record.is_some(), diagnostics));
+    // A new leader has observed nothing yet, so the previous condition stays.
+    conditions.extend(view.health(owner).or(service.status.condition(HEALTHY_CONDITION)).cloned());
     let has_only_a_front = published.is_empty() && record.is_some_and(|record| record.intent.front.is_some());
     conditions.extend((!has_only_a_front).then(|| ready(view, service, published)));
     ServiceStatus { ingress, conditions, ..ServiceStatus::default() }

@@ -2,6 +2,7 @@
 
 mod dependencies;
 mod orders;
+mod pools;
 mod questions;
 mod reports;
 #[cfg(test)]
@@ -12,10 +13,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dependencies::Dependencies;
 use loadline_model::{
-    BalancerId, Change, Event, Input, Inputs, Job, ObjectRef, Owner, ResourceId, Service, SpecChanges, VaultEntry,
-    Write,
+    BalancerId, Change, Condition, Diagnostic, Event, Input, Inputs, Job, ObjectRef, Owner, ResourceId, Service,
+    SpecChanges, VaultEntry, Write,
 };
 
+pub use self::pools::PoolUsage;
 use crate::admit::{Judgement, admit};
 use crate::options::Options;
 use crate::queue::Queue;
@@ -44,6 +46,10 @@ pub struct Planner {
     /// Objects of Gateway API that have changed themselves. `report_reads` knows which other reports are stale.
     to_report: BTreeSet<ResourceId>,
     report_reads: Dependencies<ResourceId>,
+    /// Objects whose report has changed since a caller last took it.
+    unsent_reports: BTreeSet<ResourceId>,
+    /// Each object that has a report, with its first error or else its first warning.
+    reported: BTreeMap<ResourceId, Option<Diagnostic>>,
 }
 
 #[derive(Debug, Default)]
@@ -67,6 +73,8 @@ impl Planner {
             plan_reads: Dependencies::default(),
             to_report: BTreeSet::new(),
             report_reads: Dependencies::default(),
+            unsent_reports: BTreeSet::new(),
+            reported: BTreeMap::new(),
         }
     }
 
@@ -98,6 +106,11 @@ impl Planner {
     /// Notes that this machine has turned out to have no kernel path, and why.
     pub fn lose_kernel(&mut self, why: String) {
         self.change_world(|world, stale| world.lose_kernel(why, stale));
+    }
+
+    /// Sets the condition of health that a balancer's or a route's status gets. With `None`, it keeps the one it has.
+    pub fn set_health(&mut self, owner: &Owner, condition: Option<Condition>) {
+        self.change_world(|world, stale| world.set_health(owner, condition, stale));
     }
 
     /// Makes a change, and wakes every decision that has read what it touches.

@@ -1,9 +1,8 @@
 //! Keeps the reports on Gateway API's objects and Ingresses up to date.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use loadline_model::Owner;
-use loadline_model::{Diagnostic, ObjectRef, Report, Resource, ResourceId};
+use loadline_model::{Diagnostic, ObjectRef, Owner, Report, Resource, ResourceId, Severity};
 
 use super::Planner;
 use crate::gateway::{report, tidy};
@@ -34,6 +33,27 @@ impl Planner {
 
     /// The reports that may have changed since the last call.
     pub fn report_changes(&mut self) -> Vec<(ResourceId, Option<Report>)> {
+        self.to_report.append(&mut self.unsent_reports);
+        self.renew_reports()
+    }
+
+    /// Brings [`reported`](Self::reported) up to date, on a machine that takes no reports for now.
+    pub fn review_reports(&mut self) {
+        for (id, _) in self.renew_reports() {
+            match View::new(&self.world).resource(&id) {
+                Some(_) => self.unsent_reports.insert(id),
+                None => self.unsent_reports.remove(&id),
+            };
+        }
+    }
+
+    /// Each object that had a report at the last review or the last call for changes, with its first error or else its
+    /// first warning.
+    pub fn reported(&self) -> &BTreeMap<ResourceId, Option<Diagnostic>> {
+        &self.reported
+    }
+
+    fn renew_reports(&mut self) -> Vec<(ResourceId, Option<Report>)> {
         let mut stale = self.report_reads.take_deferred();
         stale.append(&mut self.to_report);
         let mut of_ingresses = Reports::default();
@@ -42,6 +62,12 @@ impl Planner {
             let report = report(&view, &id).or_else(|| of_ingresses.report(&view, &id));
             let exists = view.resource(&id).is_some();
             self.report_reads.set(&id, if exists { view.into_reads() } else { BTreeSet::new() });
+            let worst =
+                |report: &Report| report.diagnostics.first().filter(|found| found.severity != Severity::Note).cloned();
+            match &report {
+                Some(report) => self.reported.insert(id.clone(), worst(report)),
+                None => self.reported.remove(&id),
+            };
             (id, report)
         };
         stale.into_iter().map(report_one).collect()

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use loadline_model::{
-    AddressRange, BalancerId, Certificate, Change, EndpointSlice, Input, NATIVE_CLASS, Node, ObjectRef, Owner, Record,
-    ResourceId, Service, SharedBalancer, TlsSecret, VaultEntry,
+    AddressRange, BalancerId, Certificate, Change, Condition, EndpointSlice, Input, NATIVE_CLASS, Node, ObjectRef,
+    Owner, Record, ResourceId, Service, SharedBalancer, TlsSecret, VaultEntry,
 };
 
 use super::World;
@@ -173,6 +173,10 @@ impl World {
         if in_secrets.chain(in_vault).any(|certificate| has_crossed(certificate)) {
             stale.touch(InputKey::Clock, false);
         }
+    }
+
+    pub fn set_health(&mut self, owner: &Owner, condition: Option<Condition>, stale: &mut Stale) {
+        stale.store(&mut self.health, owner, condition, &[InputKey::Health(owner)]);
     }
 
     pub fn lose_kernel(&mut self, why: String, stale: &mut Stale) {

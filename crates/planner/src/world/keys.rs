@@ -60,6 +60,7 @@ pub(super) enum InputKey<'a> {
     /// The records under this key, with their content.
     Index(&'a IndexKey),
     Serving(IpAddr),
+    Health(&'a Owner),
     /// Which certificates have expired.
     Clock,
     KernelPath,

@@ -18,8 +18,8 @@ pub(crate) use changes::Stale;
 pub(crate) use keys::{AddressUse, IndexKey, KeyHash};
 use loadline_dialects::nginx;
 use loadline_model::{
-    AddressPool, BalancerId, CertificatePolicy, ConfigEntries, Inputs, ObjectRef, OpaqueSecret, OrderDetails, Owner,
-    PeerDetails, PoolDetails, Record, Resource, ResourceId, Service, TlsSecret, TxtRecord,
+    AddressPool, BalancerId, CertificatePolicy, Condition, ConfigEntries, Inputs, ObjectRef, OpaqueSecret,
+    OrderDetails, Owner, PeerDetails, PoolDetails, Record, Resource, ResourceId, Service, TlsSecret, TxtRecord,
 };
 use resources::Resources;
 pub(crate) use resources::{Link, MAX_ROUTES};
@@ -48,6 +48,9 @@ pub(crate) struct World {
     /// No decision reads these, or the records that they have.
     order_details: BTreeMap<String, OrderDetails>,
     challenge_records: BTreeMap<String, TxtRecord>,
+
+    /// The condition that the machines' observations give each balancer and route. Only the leader has these.
+    health: BTreeMap<Owner, Condition>,
 
     resources: Resources,
     namespace_labels: BTreeMap<String, BTreeMap<String, String>>,
@@ -96,6 +99,7 @@ impl World {
             certificate_policies: BTreeMap::new(),
             order_details: BTreeMap::new(),
             challenge_records: BTreeMap::new(),
+            health: BTreeMap::new(),
             resources: Resources::default(),
             namespace_labels: BTreeMap::new(),
             ca_bundles: BTreeMap::new(),

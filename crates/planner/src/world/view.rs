@@ -6,9 +6,10 @@ use std::net::IpAddr;
 
 use loadline_dialects::nginx;
 use loadline_model::{
-    AddressPool, AddressRange, BalancerId, BgpPeer, Certificate, CertificatePolicy, ConfigEntries, EndpointSlice,
-    LabelSelector, Node, ObjectRef, OpaqueSecret, Order, Owner, Password, PeerDetails, Plan, PrivateLink, Project,
-    Record, SecurityGroup, Service, Serving, Tenancy, TlsPolicy, TlsSecret, VaultEntry, WrittenHost,
+    AddressPool, AddressRange, BalancerId, BgpPeer, Certificate, CertificatePolicy, Condition, ConfigEntries,
+    EndpointSlice, LabelSelector, Node, ObjectRef, OpaqueSecret, Order, Owner, Password, PeerDetails, Plan,
+    PrivateLink, Project, Record, SecurityGroup, Service, Serving, Tenancy, TlsPolicy, TlsSecret, VaultEntry,
+    WrittenHost,
 };
 
 use loadline_model::{Resource, ResourceId};
@@ -54,6 +55,10 @@ impl<'a> View<'a> {
 impl<'a> View<'a> {
     pub fn options(&self) -> &'a Options {
         &self.world.options
+    }
+
+    pub fn health(&self, owner: &Owner) -> Option<&'a Condition> {
+        self.read(InputKey::Health(owner)).health.get(owner)
     }
 
     /// Why this machine has no kernel path, if it has none.

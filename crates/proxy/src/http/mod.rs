@@ -23,6 +23,7 @@ mod request_body;
 mod request_log;
 mod response_body;
 mod subrequest;
+mod tally;
 mod tries;
 
 pub(crate) use client::Client;

@@ -17,6 +17,7 @@ use super::member::{Attempt, direct, sender};
 use super::refusal::Refusal;
 use super::request_body::RequestBody;
 use super::response_body::ResponseBody;
+use super::tally::Tally;
 use super::tries;
 use crate::access_log::bounded;
 use crate::listener::{Config, count};
@@ -72,8 +73,8 @@ pub(super) async fn handle<'a, F: FrontEnd>(
     front_end: &'a F,
     head: RequestHead<'a>,
     mut body: RequestBody<'a>,
-) -> Option<Response<F::Head>> {
-    let began = Instant::now();
+) -> Option<(Response<F::Head>, Tally)> {
+    let (began, mut tally) = (Instant::now(), Tally::new(body.count()));
     client.session.touch();
     client.is_fresh.set(false);
     client.requests.may_be_uploading.set(body.is_streaming());
@@ -82,7 +83,7 @@ pub(super) async fn handle<'a, F: FrontEnd>(
 
     // The CA gets its answer even where the listener's access rules bar it.
     if let Some(answer) = challenge_answer(&exchange.attempt.config, exchange.head.path()) {
-        return exchange.respond_locally(answer);
+        return Some((exchange.respond_locally(answer)?, tally));
     }
     if !exchange.recheck_client() {
         return None;
@@ -97,12 +98,15 @@ pub(super) async fn handle<'a, F: FrontEnd>(
             Err(refusal) => (exchange.refuse(refusal)?, Some(refusal)),
         }
     };
+    let mut took = began.elapsed();
+    tally.counters = exchange.count_for_backend(response.status, refusal, took);
     if exchange.guarded.is_some() {
         response = Box::pin(exchange.finish_guarded(response)).await;
+        took = began.elapsed();
     }
-    exchange.log(response.status, refusal, began.elapsed());
+    exchange.log(response.status, refusal, began, took, &mut tally);
     client.session.touch();
-    Some(response)
+    Some((response, tally))
 }
 
 impl<'a, F> Exchange<'a, F> {
@@ -194,6 +198,9 @@ impl<F: FrontEnd> Exchange<'_, F> {
         }
         let id = config.router.index.find(input).ok_or(Refusal::NoRoute)?;
         config.router.index.note_captures(id, &mut self.head);
+        if config.router.index.route(id).is_some_and(|route| route.is_logged) {
+            self.head.ensure_request_id();
+        }
         self.attempt.route_id = Some(id);
         Ok(())
     }

@@ -154,6 +154,12 @@ impl Refusal {
         }
     }
 
+    /// Whether the refusal is what the route's configuration or its members' health calls for, and so no news.
+    pub fn is_foreseen(self) -> bool {
+        use Refusal::*;
+        matches!(self, TooFast(_) | TooManyAtOnce(_) | BrokenFilter | NoBackend | InvalidBackend | NoMember)
+    }
+
     /// Whether one of the route's guards has refused the request, or has failed to check it.
     pub fn is_by_guard(self) -> bool {
         use Refusal::*;

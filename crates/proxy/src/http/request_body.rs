@@ -1,6 +1,8 @@
 //! A request's body as it comes from the client, in any version of HTTP.
 
+use std::cell::Cell;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use h2::RecvStream;
@@ -31,6 +33,23 @@ pub(super) enum BodyStream {
     Copied(CopiedBody),
     /// A body that states no length, on a route that limits it.
     Limited(Box<LimitedBody>),
+    /// A body with the number of its bytes that have been read.
+    Counted(Box<Self>, Rc<Cell<u64>>),
+}
+
+/// How many bytes of a request's body have come.
+pub(super) enum BodySize {
+    Known(u64),
+    Growing(Rc<Cell<u64>>),
+}
+
+impl BodySize {
+    pub fn get(&self) -> u64 {
+        match self {
+            Self::Known(size) => *size,
+            Self::Growing(size) => size.get(),
+        }
+    }
 }
 
 impl RequestBody<'_> {
@@ -45,6 +64,16 @@ impl RequestBody<'_> {
 
     pub fn is_streaming(&self) -> bool {
         matches!(self, Self::Streaming(_))
+    }
+
+    /// Starts to count the body. Call this before any of it is read.
+    pub fn count(&mut self) -> BodySize {
+        if let Self::Whole(bytes) = self {
+            return BodySize::Known(bytes.len() as u64);
+        }
+        let size = Rc::default();
+        *self = Self::Streaming(BodyStream::Counted(Box::new(self.take().into_stream()), Rc::clone(&size)));
+        BodySize::Growing(size)
     }
 
     pub fn take(&mut self) -> Self {
@@ -73,6 +102,11 @@ impl Body for BodyStream {
             Self::Teed(tee) => return tee.poll_frame(cx),
             Self::Copied(copy) => return copy.poll_frame(cx),
             Self::Limited(limited) => return limited.poll_frame(cx),
+            Self::Counted(body, size) => {
+                let frame = ready!(Pin::new(&mut **body).poll_frame(cx));
+                size.update(|size| size + data_length(frame.as_ref()));
+                return Poll::Ready(frame);
+            }
         };
         let Some(data) = ready!(stream.poll_data(cx)).transpose()? else {
             return Poll::Ready(ready!(stream.poll_trailers(cx))?.map(|trailers| Ok(Frame::trailers(trailers))));
@@ -90,6 +124,7 @@ impl Body for BodyStream {
             Self::Teed(tee) => tee.body.is_end_stream(),
             Self::Copied(copy) => copy.is_end_stream(),
             Self::Limited(limited) => limited.is_end_stream(),
+            Self::Counted(body, _) => body.is_end_stream(),
         }
     }
 
@@ -99,7 +134,12 @@ impl Body for BodyStream {
             Self::Http1(body) => body.size_hint(),
             Self::Http2(_, left) => left.map_or_else(SizeHint::new, SizeHint::with_exact),
             Self::Teed(tee) => tee.body.size_hint(),
+            Self::Counted(body, _) => body.size_hint(),
             Self::Copied(_) | Self::Limited(_) => SizeHint::new(),
         }
     }
+}
+
+pub(super) fn data_length<E>(frame: Option<&Result<Frame<Bytes>, E>>) -> u64 {
+    frame.and_then(|frame| frame.as_ref().ok()?.data_ref()).map_or(0, |data| data.len() as u64)
 }

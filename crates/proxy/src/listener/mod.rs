@@ -62,6 +62,10 @@ pub struct Counters {
 /// The bounds of the latency histogram, in microseconds from a request's head to its response's head.
 pub const LATENCY_BOUNDS: [u64; 9] = [1_000, 5_000, 10_000, 25_000, 100_000, 250_000, 1_000_000, 2_500_000, 10_000_000];
 
+pub(crate) fn latency_bucket(micros: u64) -> usize {
+    LATENCY_BOUNDS.iter().take_while(|bound| **bound < micros).count()
+}
+
 pub(crate) fn count(counter: &AtomicU64) {
     counter.fetch_add(1, Relaxed);
 }

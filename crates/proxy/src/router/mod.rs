@@ -1,11 +1,14 @@
 //! Goes from a route to one of its groups, and from there to a member.
 
+mod counters;
 mod edits;
 mod turns;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use counters::CounterTable;
+pub use counters::{BackendCounters, BackendKey, ServerError};
 use loadline_http::{MatchInput, RouteId, RouteIndex};
 use loadline_members::{Flow, Group, Health, InUse, Moment, Slot};
 use loadline_model::{Backend, ListenerPlan, MemberTier, Mirror, Owner, Route, RouteTable, Split, hash_ip};
@@ -20,6 +23,7 @@ pub struct Router {
     pub routes: Vec<compat::Route>,
     pub(crate) index: RouteIndex,
     turns: TurnTable,
+    counters: CounterTable,
 }
 
 /// The member that a request asks for. It goes to another if that one can't take it.
@@ -38,12 +42,15 @@ impl Router {
         table: &Arc<RouteTable>,
         previous: Option<&Self>,
     ) -> Self {
-        Self {
+        let router = Self {
             groups,
             routes: plan.routes.iter().map(compat::Route::new).collect(),
             index: RouteIndex::new(Arc::clone(table)),
             turns: TurnTable::new(table, previous.map(|previous| (previous.table(), &previous.turns))),
-        }
+            counters: previous.map(|previous| previous.counters.successor()).unwrap_or_default(),
+        };
+        router.prune_counters();
+        router
     }
 
     pub fn table(&self) -> &RouteTable {
@@ -68,6 +75,12 @@ impl Router {
     /// `None` if the backend is invalid or has no weight.
     pub(crate) fn group_of(&self, backend: &Backend) -> Option<&Group> {
         self.groups.get(backend.group.filter(|_| backend.weight > 0)?)
+    }
+
+    /// The index of the route's backend that has `group`, which must be borrowed from this router.
+    pub(crate) fn backend_with(&self, id: RouteId, group: &Group) -> Option<usize> {
+        let group = self.groups.element_offset(group)?;
+        self.index.route(id)?.backends.iter().position(|backend| backend.group == Some(group))
     }
 
     /// Whether the two would reach other backends, or pass other filters.

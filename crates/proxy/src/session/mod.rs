@@ -18,17 +18,18 @@ use std::time::{Duration, Instant};
 
 pub(crate) use admission::Admission;
 pub(crate) use close::CloseReason;
-use loadline_http::ShownCertificate;
-use loadline_members::{Direction, Flow, InUse, Moment};
+use loadline_http::{RouteId, ShownCertificate};
+use loadline_members::{Direction, Flow, Group, InUse, Moment};
 use loadline_model::{Owner, Seconds, TlsMode};
 pub(crate) use requests::Requests;
 pub(crate) use table::{OpenSession, Sessions};
 use tokio::task::AbortHandle;
 
-use crate::access_log::{self, Entry};
+use crate::access_log::{self, Entry, Event};
 use crate::budget::Permit;
 use crate::guard::{ChosenHost, Handshake};
 use crate::listener::{Config, Listener, count};
+use crate::router::{BackendKey, Router};
 
 pub(crate) struct Session {
     pub listener: Arc<Listener>,
@@ -60,6 +61,7 @@ pub(crate) struct Session {
 struct Logged {
     owner: Owner,
     flow: Flow,
+    route: RefCell<Option<BackendKey>>,
     opened: Cell<Instant>,
     /// The bytes from the client, and those to it.
     bytes: Cell<[u64; 2]>,
@@ -70,7 +72,8 @@ impl Session {
         count(&listener.counters.accepted);
         count(&listener.counters.open);
         let logged = config.access_log.as_ref().filter(|_| config.has_relays()).map(|name| {
-            Box::new(Logged { owner: Owner::of(name), flow, opened: Cell::new(Instant::now()), bytes: Cell::default() })
+            let (owner, opened) = (Owner::of(name), Cell::new(Instant::now()));
+            Box::new(Logged { owner, flow, route: RefCell::default(), opened, bytes: Cell::default() })
         });
         Self {
             listener: Arc::clone(listener),
@@ -100,6 +103,15 @@ impl Session {
     /// Notes that the connection goes on to a member with its handshake. `chosen` must come from `config`.
     pub fn note_passthrough(&self, chosen: ChosenHost, config: &Config) {
         self.admission.replace(Admission::by_host(chosen, config));
+    }
+
+    /// Notes the route and the group that a connection or a flow is sent to. Only its first try counts as a share.
+    pub fn note_route(&self, router: &Router, id: RouteId, group: &Group, is_first_try: bool) {
+        let backend = || router.backend_with(id, group);
+        if is_first_try && router.index.route(id).is_some_and(|route| route.backends.len() > 1) {
+            router.counters_of(id, backend()).into_iter().for_each(|counters| count(&counters.connections));
+        }
+        self.logged.iter().for_each(|logged| drop(logged.route.replace(router.key_at(id, backend()))));
     }
 
     pub fn note_socket(&self, socket: RawFd) {
@@ -216,9 +228,15 @@ impl Session {
         // Where a port has both relays and HTTPS, each request has had a line instead.
         let needs_line = || reason != Some(CloseReason::HandedOver) && self.tls_mode() != Some(TlsMode::Https);
         if let Some(logged) = self.logged.as_deref().filter(|_| needs_line()) {
-            let ([bytes_from_client, bytes_to_client], protocol) = (logged.bytes.get(), self.listener.key.protocol);
-            let entry = Entry::Connection { protocol, bytes_from_client, bytes_to_client };
-            access_log::write(&logged.owner, logged.flow, member, entry, logged.opened.get().elapsed());
+            access_log::write(Event {
+                owner: &logged.owner,
+                flow: logged.flow,
+                route: logged.route.borrow().as_ref(),
+                member,
+                entry: Entry::Connection { protocol: self.listener.key.protocol },
+                bytes: logged.bytes.get(),
+                took: logged.opened.get().elapsed(),
+            });
         }
         self.listener.counters.open.fetch_sub(1, Relaxed);
         self.listener.limiter.close();
@@ -226,7 +244,7 @@ impl Session {
 }
 
 /// Adds a worker's count to a shared one. Most counts are 0, and those need no atomic operation.
-fn add(local: u64, shared: &AtomicU64) {
+pub(crate) fn add(local: u64, shared: &AtomicU64) {
     if local > 0 {
         shared.fetch_add(local, Relaxed);
     }

@@ -12,7 +12,7 @@ use slab::Slab;
 use super::add;
 use crate::budget::ConnectionBudget;
 use crate::http::{FrontEndKind, Places, Pool};
-use crate::listener::{LATENCY_BOUNDS, Listener};
+use crate::listener::{LATENCY_BOUNDS, Listener, latency_bucket};
 
 pub(crate) struct Requests {
     pub in_flight: Cell<u32>,
@@ -68,7 +68,7 @@ impl Requests {
 
     pub fn count(&self, front_end: FrontEndKind, status: u16, took: Duration) {
         let micros = took.as_micros() as u64;
-        let bucket = LATENCY_BOUNDS.iter().take_while(|bound| **bound < micros).count();
+        let bucket = latency_bucket(micros);
         let class = self.responses.get(usize::from(status / 100) - 1);
         let counts = class.into_iter().chain([&self.latencies[bucket], &self.by_front_end[front_end as usize]]);
         counts.for_each(|count| count.set(count.get() + 1));

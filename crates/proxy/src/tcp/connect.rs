@@ -110,6 +110,7 @@ fn next_try(session: &Session, sni: Option<&str>, flow: Flow, tried: &mut Tried)
     }
     let route = config.router.index.find(MatchInput::connection(sni))?;
     let (group, member) = tried.pick(&config.router, route, flow)?;
+    session.note_route(&config.router, route, group, tried.members.is_empty());
     tracing::debug!(
         listener = %flow.listener,
         client = %flow.client,

@@ -127,7 +127,8 @@ impl Port {
         let counters = &self.listener.counters;
         let flow = Flow { client: ends.0, listener: SocketAddr::new(self.listener.key.address.ip(), ends.1) };
         let route = config.router.index.find(MatchInput::default());
-        let Some((_, member)) = route.and_then(|route| config.router.pick(route, None, flow, &[])) else {
+        let Some((route, (group, member))) = route.and_then(|id| Some((id, config.router.pick(id, None, flow, &[])?)))
+        else {
             count(&counters.refused_for_no_member);
             return None;
         };
@@ -147,7 +148,9 @@ impl Port {
             count(&counters.refused_at_limit);
             return None;
         };
-        self.start(config, flow, member, upstream, permit)
+        let opened = self.start(config, flow, member, upstream, permit)?;
+        opened.session.note_route(&config.router, route, group, false);
+        Some(opened)
     }
 
     fn start(

@@ -22,7 +22,10 @@ use crate::summary::Summary;
 
 const SIZES: [u32; 2] = [500, 5000];
 const CHANGES: u32 = 200;
+const PAGES: [&str; 3] = ["/", "/api/v1/status", "/metrics"];
+const READS: u32 = 21;
 const SERVICES: &str = "/api/v1/namespaces/default/services";
+const BALANCERS: &str = "/apis/loadline.io/v1alpha1/balancers";
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 const MEMBER_PORT: u16 = 9000;
 const POLL: Duration = Duration::from_millis(1);
@@ -55,15 +58,20 @@ pub fn run(args: &Args) {
         "Its CPU, ms",
         "CPU at rest: control loop, %",
         "All threads, %",
+        "The list, median ms",
+        "Its JSON",
+        "/metrics",
+        "Endpoint change while those are read, median ms",
+        "99%",
     ];
     let table = Table::start("scale", "One machine, and ten probed members for each Service.", &columns, args);
     let (_proxy, home) = (api::open(), tempfile::tempdir().unwrap());
     let mut machine = start(args, home.path());
     std::thread::sleep(REST / 5);
-    table.row(&[&[json!(0), json!(megabytes(&machine))], &vec![Value::Null; 7][..]].concat());
+    table.row(&[&[json!(0), json!(megabytes(&machine))], &vec![Value::Null; 12][..]].concat());
     for (made, size) in [0].into_iter().chain(SIZES).zip(SIZES) {
         create(made..size);
-        let stamps = api::poll(REST / 2, || (ready_services() == size).then(stamps));
+        let stamps = api::poll(REST / 2, || (ready_services() == size && summarised_balancers() == size).then(stamps));
         let grown = megabytes(&machine);
         machine.signal(Signal::TERM);
         api::poll(POLL, || machine.exit_status());
@@ -78,7 +86,8 @@ pub fn run(args: &Args) {
         std::thread::sleep(REST);
         let at_rest = [control() - before[0], cpu_time(&machine) - before[1]].map(|spent| spent.div_duration_f64(REST));
         let (before, started) = (control(), Instant::now());
-        let times = Summary::of((0..CHANGES).map(|round| change_endpoint(size - 1 - round * (size - made) / CHANGES)));
+        let services = || (0..CHANGES).map(|round| size - 1 - round * (size - made) / CHANGES);
+        let times = Summary::of(services().map(|service| change_endpoint(service, 1)));
         let cost = ((control() - before).as_secs_f64() - at_rest[0] * started.elapsed().as_secs_f64()) * 1000.0
             / f64::from(CHANGES);
         let figures = [
@@ -89,8 +98,28 @@ pub fn run(args: &Args) {
             json!(times.tail),
             json!(cost),
         ];
-        table.row(&[&[json!(size)], &figures[..], &at_rest.map(|share| json!(share * 100.0))[..]].concat());
+        let reads = PAGES.map(|path| json!(Summary::of((0..READS).map(|_| read_page(path))).median));
+        let disturbed = while_reading(|| Summary::of(services().map(|service| change_endpoint(service, 2))));
+        let (at_rest, disturbed) =
+            (at_rest.map(|share| json!(share * 100.0)), [json!(disturbed.median), json!(disturbed.tail)]);
+        table.row(&[&[json!(size)], &figures[..], &at_rest, &reads, &disturbed].concat());
     }
+}
+
+/// Returns the milliseconds until the page's last byte.
+fn read_page(path: &str) -> f64 {
+    let start = Instant::now();
+    assert!(admin("client", path).unwrap().contains("s0"));
+    start.elapsed().as_secs_f64() * 1000.0
+}
+
+/// Does `work` while another thread reads one page after the other, with no pause.
+fn while_reading<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        let working = scope.spawn(work);
+        PAGES.iter().cycle().take_while(|_| !working.is_finished()).for_each(|path| _ = read_page(path));
+        working.join().unwrap()
+    })
 }
 
 /// Returns once it serves by what the API server has, and not only by its stored plan.
@@ -130,21 +159,21 @@ fn create(numbers: Range<u32>) {
 }
 
 fn ready_services() -> u32 {
-    let is_ready = |condition: &Value| condition["type"] == "loadline.io/Ready" && condition["status"] == "True";
+    let is_ready = |condition: &Value| condition["type"] == "loadline.io/Healthy" && condition["status"] == "True";
     let services = api::get(SERVICES)["items"].take();
     let conditions =
         services.as_array().unwrap().iter().filter_map(|service| service["status"]["conditions"].as_array());
     conditions.filter(|conditions| conditions.iter().any(is_ready)).count() as u32
 }
 
+fn summarised_balancers() -> u32 {
+    let balancers = api::get(BALANCERS)["items"].take();
+    balancers.as_array().unwrap().iter().filter(|balancer| balancer["status"]["health"] == "Serving").count() as u32
+}
+
 /// The version of everything that Loadline writes, but for Leases.
 fn stamps() -> std::collections::BTreeSet<String> {
-    let lists = [
-        SERVICES,
-        "/apis/loadline.io/v1alpha1/balancers",
-        "/apis/loadline.io/v1alpha1/addressclaims",
-        "/api/v1/namespaces/default/events",
-    ];
+    let lists = [SERVICES, BALANCERS, "/apis/loadline.io/v1alpha1/addressclaims", "/api/v1/namespaces/default/events"];
     let versions = |list: Value| {
         list["items"]
             .as_array()
@@ -157,10 +186,10 @@ fn stamps() -> std::collections::BTreeSet<String> {
 }
 
 /// Replaces one of the ten, and returns the milliseconds from before that until a client has reached the new one.
-fn change_endpoint(service: u32) -> f64 {
+fn change_endpoint(service: u32, change: u32) -> f64 {
     let address = SocketAddr::new(api::address_of(&api::get(&format!("{SERVICES}/s{service}"))).unwrap(), 80);
-    let (start, new) = (Instant::now(), member(service, 10).to_string());
-    api::call("PATCH", &format!("{SLICES}/s{service}"), &json!({"endpoints": endpoints(service, 1..11)}));
+    let (start, new) = (Instant::now(), member(service, 9 + change).to_string());
+    api::call("PATCH", &format!("{SLICES}/s{service}"), &json!({"endpoints": endpoints(service, change..10 + change)}));
     let reaches_it = |_| {
         let mut answer = String::new();
         let _ = connect_from(None, address, 50 * POLL).and_then(|mut stream| stream.read_to_string(&mut answer));

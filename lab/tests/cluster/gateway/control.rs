@@ -113,6 +113,8 @@ fn another_controllers_objects_and_status_are_left_alone_and_nothing_is_written_
     assert_eq!(entries(&tenant, OTHER_CONTROLLER), theirs);
     let attached = || tenant.get(&format!("gateway {EDGE}"))["status"]["listeners"][0]["attachedRoutes"].take();
     until_equal(attached, 1);
+    tenant.kubectl(&format!("wait gateway/{EDGE} --for condition=loadline.io/Healthy"));
+    until("the route's verdict", || entries(&tenant, CONTROLLER), |ours| holds(&ours[0], "loadline.io/Healthy"));
 
     await_planner(&tenant, "settled");
     let before = writes();

@@ -3,6 +3,7 @@
 mod changes;
 mod control;
 mod guide;
+mod health;
 mod kernel;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

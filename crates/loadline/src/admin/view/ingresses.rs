@@ -3,6 +3,8 @@
 use loadline_model::{Diagnostic, Severity};
 use serde::{Deserialize, Serialize};
 
+use super::Health;
+
 /// How an Ingress is served, compared with ingress-nginx. The worst state sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,6 +21,9 @@ pub struct IngressView {
     pub namespace: String,
     pub name: String,
     pub state: IngressState,
+    /// A canary has none, since it is a part of another Ingress's route.
+    #[serde(default)]
+    pub health: Option<Health>,
     pub diagnostics: Vec<Diagnostic>,
 }
 

@@ -1,15 +1,24 @@
 //! What a running instance reports about itself. This is the JSON of `status`, so fields are only ever added.
 
+mod fleet;
+mod health;
 mod ingresses;
 mod routes;
+mod traffic;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
+pub use fleet::*;
+pub use health::*;
 pub use ingresses::*;
-use loadline_model::{Diagnostic, HostnameStatus, Limits, Protocol, Scheduler, Verdict};
+use loadline_model::{Diagnostic, HostnameStatus, Limits, Owner, Protocol, Scheduler, Verdict};
+use loadline_proxy::BackendKey;
 pub use routes::*;
 use serde::{Deserialize, Serialize};
+pub use traffic::*;
+
+use super::asker::Holders;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,6 +51,19 @@ pub struct StatusView {
     #[serde(default)]
     pub admissions: u64,
     pub balancers: Vec<BalancerView>,
+    /// The routes and Ingresses that are not serving, unless one balancer is asked for.
+    #[serde(default)]
+    pub routes: Vec<RouteView>,
+    /// Every machine, with this one.
+    #[serde(default)]
+    pub machines: Vec<MachineView>,
+    /// The recent traffic of the listed balancers, over the machines that have answered.
+    #[serde(default)]
+    pub history: History,
+    #[serde(default)]
+    pub pools: Vec<PoolView>,
+    #[serde(skip)]
+    pub lists_everything: bool,
     /// Addresses that deleted Services have left.
     #[serde(default)]
     pub reservations: Vec<ReservationView>,
@@ -123,6 +145,12 @@ pub struct BalancerView {
     pub host: Option<String>,
     pub dialect: String,
     pub verdict: Verdict,
+    /// The fleet's verdict. `None` if the balancer is accepted, and Loadline forwards nothing for it.
+    #[serde(default)]
+    pub health: Option<Health>,
+    /// The total over the machines that have answered.
+    #[serde(default)]
+    pub traffic: Traffic,
     pub diagnostics: Vec<Diagnostic>,
     pub limits: Limits,
     /// The security groups in force. The Service's own list of networks shows as `k8s-lb-src-…`.
@@ -132,15 +160,35 @@ pub struct BalancerView {
     /// The settings, listed only when one balancer is asked for and its present form is in force.
     #[serde(default)]
     pub settings: Vec<SettingView>,
+    /// In place of `settings`, the main ones of the last good configuration while the present form is rejected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub last_good_settings: Vec<SettingView>,
     /// A Gateway's listeners and routes, listed only when one balancer is asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<GatewayView>,
     /// A class's Ingresses, listed only when one balancer is asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ingresses: Option<Vec<IngressView>>,
-    /// A Gateway's members over all its ports. A group that several ports or addresses use counts once.
+    /// The members over all ports. A group that several ports or addresses use counts once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub members: Option<MemberCountView>,
+    #[serde(skip)]
+    pub owner: Option<Owner>,
+    #[serde(skip)]
+    pub holders: Holders,
+    /// The names of the members and the routes, for a search.
+    #[serde(skip)]
+    pub keywords: String,
+    #[serde(skip)]
+    pub series: Vec<BackendSeries>,
+}
+
+/// This machine's counts of one rule's backend, over the balancer's listeners.
+#[derive(Debug)]
+pub struct BackendSeries {
+    pub key: BackendKey,
+    pub order_of_use: u64,
+    pub figures: Figures,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -179,7 +227,6 @@ pub struct AddressView {
     pub problem: Option<String>,
 }
 
-/// One listener. The counts are this machine's, since the listener was opened.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ListenerView {
@@ -216,28 +263,18 @@ pub struct ListenerView {
     pub affinity: bool,
     /// The networks that may connect; `None` for anyone.
     pub allow: Option<Vec<String>>,
-    pub open: u64,
-    pub accepted: u64,
-    pub refused_by_access: u64,
-    pub refused_for_no_member: u64,
-    /// TLS clients whose server name no listener or route of a Gateway serves.
+    /// `None` if the listener is sound, and only answers requests itself.
     #[serde(default)]
-    pub refused_for_unknown_name: u64,
-    pub refused_at_limit: u64,
-    pub failed_handshakes: u64,
-    /// Response counts by the first digit of the status, from 1 to 5.
-    pub responses: [u64; 5],
-    /// Response counts by the time until they began. The buckets are not cumulative, and end at 1, 5, 10, 25, 100, 250,
-    /// 1000, 2500 and 10000 ms. The last bucket holds the rest.
-    #[serde(default)]
-    pub latencies: [u64; 10],
-    #[serde(default)]
-    pub latency_sum_seconds: f64,
+    pub health: Option<Health>,
+    /// This machine's counts.
+    #[serde(flatten)]
+    pub own: Figures,
+    /// The same over the machines that have answered. It is left out if no other has anything to add.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Figures>,
     /// An HTTP listener's requests, by the front end that read them: `fast`, `hyper` or `h2`.
     #[serde(default)]
     pub requests_by_front_end: BTreeMap<String, u64>,
-    pub bytes_from_clients: u64,
-    pub bytes_to_clients: u64,
     pub members_up: usize,
     pub members_total: usize,
     /// The members, listed only when one balancer is asked for.
@@ -285,9 +322,18 @@ pub struct MemberView {
     /// On the kernel path: `direct`, `nat` or `proxy`. Only a direct member sees the client's address.
     pub way: Option<String>,
     pub weight: u32,
-    pub open: u64,
-    pub opened: u64,
-    pub failures: u64,
+    #[serde(flatten)]
+    pub own: MemberFigures,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<MemberFigures>,
+    /// True if nothing probes the member, so that it is `up` whatever its condition is.
+    #[serde(default)]
+    pub lacks_probe: bool,
+    /// Why the member is down, or why its clients fail although it is up.
+    #[serde(default)]
+    pub trouble: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disagreements: Vec<DisagreementView>,
     pub last_probe: Option<ProbeView>,
 }
 

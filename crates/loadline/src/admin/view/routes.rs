@@ -3,6 +3,8 @@
 use loadline_model::{Diagnostic, Verdict};
 use serde::{Deserialize, Serialize};
 
+use super::Health;
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RuleView {
@@ -23,6 +25,9 @@ pub struct RuleView {
     /// The status with which a filter answers every request, so that no backend gets any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub local_status: Option<u16>,
+    /// `None` if the rule is meant to answer its requests itself.
+    #[serde(default)]
+    pub health: Option<Health>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,6 +37,9 @@ pub struct ShareView {
     pub weight: u32,
     /// The start and the exclusive end of this share's part of the listener's `members`.
     pub members: [usize; 2],
+    /// How many of the rule's requests or connections the backend has been given, over the machines that have answered.
+    #[serde(default)]
+    pub given: u64,
     /// True if the backend's reference is invalid, so that its share is refused.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub invalid: bool,
@@ -67,6 +75,9 @@ pub struct AttachedView {
     /// True if this Gateway has accepted the object. It may still have faults, such as an invalid backend.
     pub accepted: bool,
     pub verdict: Verdict,
+    /// A ListenerSet has none.
+    #[serde(default)]
+    pub health: Option<Health>,
     pub diagnostics: Vec<Diagnostic>,
 }
 

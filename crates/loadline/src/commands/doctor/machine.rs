@@ -82,7 +82,9 @@ fn ports() -> Finding {
         .into_iter()
         .filter(|port| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, *port)).is_err());
     let tcp = TcpListener::bind(DEFAULT_ADMIN).is_err().then(|| format!("TCP {DEFAULT_ADMIN}"));
-    match tcp.into_iter().chain(udp.map(|port| format!("UDP {port}"))).collect::<Vec<_>>().join(", ") {
+    let fleet = TcpListener::bind((Ipv4Addr::UNSPECIFIED, DEFAULT_PEER_PORT)).is_err();
+    let tcp = tcp.into_iter().chain(fleet.then(|| format!("TCP {DEFAULT_PEER_PORT}")));
+    match tcp.chain(udp.map(|port| format!("UDP {port}"))).collect::<Vec<_>>().join(", ") {
         taken if taken.is_empty() => Ok.of("ports", "those that Loadline uses are free"),
         taken => Warn.of("ports", format!("in use: {taken}; choose others, unless Loadline already runs here")),
     }

@@ -1,6 +1,7 @@
 //! Asks a running instance about its balancers.
 
 pub mod client;
+mod fleet_text;
 mod text;
 
 use std::process::ExitCode;
@@ -10,7 +11,6 @@ use client::Admin;
 use hyper::StatusCode;
 use loadline_cluster::Connection;
 use loadline_cluster::pods::AdminPod;
-use loadline_model::printable;
 
 use crate::admin::token::Token;
 use crate::admin::view::{BalancerView, StatusView};
@@ -30,18 +30,13 @@ pub async fn run(args: StatusArgs) -> Result<ExitCode> {
             let pages: Vec<_> = status.balancers.iter().map(|balancer| text::describe(balancer, &status)).collect();
             print(&pages.join("\n"))?;
         }
-        (Format::Text, false) => {
-            print(&text::list(&status))?;
-            if args.instance.kube {
-                print(&format!("\nThat is as {} sees it; --node asks another.\n", printable(&status.machine)))?;
-            }
-        }
+        (Format::Text, false) => print(&text::list(&status))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Gets the status from a cluster's pods. It prefers a balancer's holder, which alone has its traffic and so its
-/// counts.
+/// Gets the status from a cluster's pods. It prefers a balancer's holder, whose probes and ways to the members are
+/// the ones that count.
 async fn of_cluster(args: &StatusArgs, service: Option<&str>) -> Result<StatusView> {
     let pods = Connection::by_context(args.instance.context.as_deref()).await?.admin_pods(&args.namespace).await?;
     let first = chosen_pod(&pods, &args.instance, &args.namespace)?;

@@ -2,22 +2,27 @@
 
 use std::fmt::Write;
 
-use loadline_model::{DEFAULT_PROJECT, Verdict, printable, shortened};
+use loadline_model::{DEFAULT_PROJECT, Diagnostic, Verdict, printable, shortened};
 
+use super::fleet_text;
 use crate::admin::dashboard::{MAX_LISTENERS, MAX_RULES};
 use crate::admin::view::{
-    AttachedView, BalancerView, BgpPeerView, GatewayListenerView, GatewayView, IngressView, ListenerView, MemberView,
-    OrderView, ReservationView, SettingView, StatusView,
+    AttachedView, BalancerView, BgpPeerView, GatewayListenerView, GatewayView, Health, IngressView, ListenerView,
+    MemberView, OrderView, ReservationView, RuleView, SettingView, StatusView,
 };
 use crate::output::{render, table};
 use crate::run::DIRECT_WAY_BROKEN;
 
-fn strings<const N: usize>(cells: [&str; N]) -> Vec<String> {
+pub(super) fn strings<const N: usize>(cells: [&str; N]) -> Vec<String> {
     cells.map(String::from).to_vec()
 }
 
 /// Returns at most `most` items, and how many are left out. If any are, the faulty ones come first.
-fn capped<T>(items: impl IntoIterator<Item = T>, most: usize, is_faulty: impl Fn(&T) -> bool) -> (Vec<T>, usize) {
+pub(super) fn capped<T>(
+    items: impl IntoIterator<Item = T>,
+    most: usize,
+    is_faulty: impl Fn(&T) -> bool,
+) -> (Vec<T>, usize) {
     let mut items: Vec<T> = items.into_iter().collect();
     let more = items.len().saturating_sub(most);
     if more > 0 {
@@ -28,7 +33,7 @@ fn capped<T>(items: impl IntoIterator<Item = T>, most: usize, is_faulty: impl Fn
 }
 
 /// The line that ends a list of which `more` items are left out. It is empty if none are.
-fn rest(indent: &str, more: usize, what: &str) -> String {
+pub(super) fn rest(indent: &str, more: usize, what: &str) -> String {
     if more == 0 { String::new() } else { format!("{indent}and {more} more {what}; --output json has them all\n") }
 }
 
@@ -48,14 +53,30 @@ pub fn list(status: &StatusView) -> String {
             &balancer.members_up(),
             ready,
             &verdict,
+            fleet_text::state(&balancer.health),
+            &balancer.traffic.served.to_string(),
+            &balancer.traffic.errors.to_string(),
         ])
     };
-    let header = strings(["NAMESPACE", "NAME", "ADDRESSES", "PORTS", "MEMBERS UP", "READY", "VERDICT"]);
+    let header = strings([
+        "NAMESPACE",
+        "NAME",
+        "ADDRESSES",
+        "PORTS",
+        "MEMBERS UP",
+        "READY",
+        "VERDICT",
+        "HEALTH",
+        "SERVED",
+        "ERRORS",
+    ]);
     let mut text = match status.balancers.is_empty() {
         true => "There are no balancers.\n".into(),
         false => table("", &std::iter::once(header).chain(status.balancers.iter().map(row)).collect::<Vec<_>>()),
     };
     text += machine_notice(status);
+    text += &fleet_text::faults(status);
+    text += &fleet_text::machines(status);
     if !status.reservations.is_empty() {
         let row = |left: &ReservationView| {
             strings([&left.address.to_string(), &left.pool, &format!("{}/{}", left.namespace, left.name)])
@@ -104,6 +125,7 @@ pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
         balancer.dialect
     );
     text += machine_notice(status);
+    text += &fleet_text::summary(balancer);
     let tags: Vec<String> = balancer.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let (tags, project) = (
         Some(tags.join(", ")).filter(|tags| !tags.is_empty()),
@@ -145,13 +167,14 @@ pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
             printable(&address.in_words())
         );
         let listeners = balancer.listeners.iter().filter(|listener| listener.address == address.ip);
-        let is_faulty = |listener: &&ListenerView| listener.error.is_some() || !listener.faults().is_empty();
+        let is_faulty = |listener: &&ListenerView| !listener.faults().is_empty();
         let (listeners, more) = capped(listeners, most_ports, is_faulty);
         text.extend(listeners.into_iter().map(|listener| describe_listener(listener, most_lines)));
         text += &rest("\n  ", more, "ports");
     }
     text.extend(balancer.gateway.iter().map(describe_gateway));
     text.extend(balancer.ingresses.as_deref().map(describe_ingresses));
+    text += &fleet_text::machines(status);
     text += &describe_orders(&status.orders);
     let row = |setting: &SettingView| {
         let value = shortened(&setting.value.split_whitespace().collect::<Vec<_>>().join(" "), 48);
@@ -161,7 +184,19 @@ pub fn describe(balancer: &BalancerView, status: &StatusView) -> String {
         let rows = std::iter::once(strings(["SETTING", "VALUE", "FROM"])).chain(balancer.settings.iter().map(row));
         let _ = write!(text, "\n{}Every other setting has its native default.\n", table("", &rows.collect::<Vec<_>>()));
     }
+    if !balancer.last_good_settings.is_empty() {
+        let rows =
+            balancer.last_good_settings.iter().map(|setting| strings([&setting.key, &shortened(&setting.value, 48)]));
+        let rows: Vec<_> = std::iter::once(strings(["LAST GOOD SETTING", "VALUE"])).chain(rows).collect();
+        let _ = write!(text, "\n{}", table("", &rows));
+    }
     text
+}
+
+/// The cause of a route's state, unless one of its diagnostics is that.
+fn explanation(health: &Option<Health>, diagnostics: &[Diagnostic]) -> String {
+    let is_news = |health: &&Health| diagnostics.iter().all(|found| found.to_string() != health.message);
+    health.as_ref().filter(is_news).map(Health::explanation).unwrap_or_default()
 }
 
 fn describe_gateway(gateway: &GatewayView) -> String {
@@ -176,9 +211,12 @@ fn describe_gateway(gateway: &GatewayView) -> String {
     if gateway.attached.is_empty() {
         return format!("\n{listeners}\nNo route names this Gateway.\n");
     }
-    let row = |object: &AttachedView| strings([&object.full_name(), object.in_words()]);
+    let row = |object: &AttachedView| {
+        let cause = explanation(&object.health, &object.diagnostics);
+        strings([&object.full_name(), object.in_words(), fleet_text::state(&object.health), &cause])
+    };
     let (shown, more) = gateway.shown_attached();
-    let rows = std::iter::once(strings(["ATTACHED", "STATE"])).chain(shown.iter().copied().map(row));
+    let rows = std::iter::once(strings(["ATTACHED", "STATE", "HEALTH"])).chain(shown.iter().copied().map(row));
     let mut text = format!("\n{listeners}\n{}{}", table("", &rows.collect::<Vec<_>>()), rest("", more, "objects"));
     for object in shown.into_iter().filter(|object| !object.diagnostics.is_empty()) {
         let _ = writeln!(text, "\n{}:", printable(&object.full_name()));
@@ -193,8 +231,11 @@ fn describe_ingresses(ingresses: &[IngressView]) -> String {
     if ingresses.is_empty() {
         return "\nNo Ingress has this class.\n".into();
     }
-    let row = |ingress: &IngressView| strings([&ingress.full_name(), ingress.state.in_words()]);
-    let rows = std::iter::once(strings(["INGRESS", "STATE"])).chain(ingresses.iter().map(row));
+    let row = |ingress: &IngressView| {
+        let cause = explanation(&ingress.health, &ingress.diagnostics);
+        strings([&ingress.full_name(), ingress.state.in_words(), fleet_text::state(&ingress.health), &cause])
+    };
+    let rows = std::iter::once(strings(["INGRESS", "STATE", "HEALTH"])).chain(ingresses.iter().map(row));
     let mut text = format!("\n{}", table("", &rows.collect::<Vec<_>>()));
     for ingress in ingresses.iter().filter(|ingress| !ingress.diagnostics.is_empty()) {
         let _ = writeln!(text, "\nIngress {}:", printable(&ingress.full_name()));
@@ -215,7 +256,7 @@ fn describe_listener(listener: &ListenerView, most: usize) -> String {
     let (certificates, more) = capped(&listener.certificates, most, |certificate| certificate.class() != "good");
     text.extend(certificates.iter().map(|certificate| line("Certificate from", &certificate.in_words())));
     text += &rest("    ", more, "certificates");
-    let is_faulty = |at: usize| listener.rules.get(at).is_some_and(|rule| !listener.route_faults(rule).is_empty());
+    let is_faulty = |at: usize| listener.rules.get(at).is_some_and(RuleView::is_troubled);
     let (routes, more) = capped(listener.routes.iter().enumerate(), most, |(at, _)| is_faulty(*at));
     text.extend(routes.iter().map(|(_, route)| line("Route:", route)).chain([rest("    ", more, "rules")]));
     text + &describe_members(listener, most)
@@ -223,12 +264,13 @@ fn describe_listener(listener: &ListenerView, most: usize) -> String {
 
 fn describe_members(listener: &ListenerView, most: usize) -> String {
     let row = |member: &MemberView| {
-        let (address, weight, open) = (member.address.to_string(), member.weight.to_string(), member.open.to_string());
+        let (address, weight, open) =
+            (member.address.to_string(), member.weight.to_string(), member.figures().open.to_string());
         strings([
             &address,
             &member.service,
             member.node.as_deref().unwrap_or("-"),
-            &member.state,
+            member.state_in_words(),
             member.way.as_deref().unwrap_or("proxy"),
             &weight,
             &open,
@@ -236,13 +278,16 @@ fn describe_members(listener: &ListenerView, most: usize) -> String {
         ])
     };
     let header = strings(["MEMBER", "SERVICE", "NODE", "STATE", "WAY", "WEIGHT", "OPEN", "LAST PROBE"]);
-    let (members, more) = capped(&listener.members, most, |member| member.state != "up");
+    let (members, more) = capped(&listener.members, most, |member| member.is_troubled());
     match members.is_empty() {
         true if listener.scheduler.is_none() || listener.rules.iter().any(|rule| rule.owner.is_some()) => String::new(),
         true => "    No members: the Service has no ready endpoint with this port's name and protocol.\n".into(),
         false => {
-            let rows = std::iter::once(header).chain(members.into_iter().map(row));
-            table("    ", &rows.collect::<Vec<_>>()) + &rest("    ", more, "members")
+            let rows = std::iter::once(header).chain(members.iter().copied().map(row));
+            let note =
+                |member: &MemberView, note: String| printable(&format!("    Member {}: {note}", member.address)) + "\n";
+            let notes = members.iter().flat_map(|member| member.notes().into_iter().map(|words| note(member, words)));
+            table("    ", &rows.collect::<Vec<_>>()) + &rest("    ", more, "members") + &notes.collect::<String>()
         }
     }
 }

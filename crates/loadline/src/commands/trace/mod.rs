@@ -10,6 +10,7 @@ use anyhow::Result;
 use clap::Args;
 use loadline_cluster::Connection;
 
+pub use self::text::describe;
 use super::status::chosen_pod;
 use super::status::client::Admin;
 use crate::admin::token::Token;

@@ -55,7 +55,7 @@ impl Node {
         loop {
             tokio::select! {
                 byte = successor.read_u8() => return byte,
-                Some(question) = self.admin.questions.recv() => self.answer(question, source),
+                Some(question) = self.admin.questions.recv() => question(self, source),
             }
         }
     }

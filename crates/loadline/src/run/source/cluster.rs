@@ -6,14 +6,18 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use loadline_announce::Peers;
 use loadline_cluster::{Batch, Cluster, Connection, OwnPod, Vault};
-use loadline_model::{Diagnostic, Event, KUBELB_NAME, ObjectRef};
+use loadline_model::{Diagnostic, Event, KUBELB_NAME, ObjectRef, Owner};
+use loadline_objects::{Kind, ObjectId};
 use loadline_planner::{Planner, Site};
 use loadline_state::StateDir;
 use loadline_state::vault_entry::Whole;
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Ending, Source, SourceState};
 use crate::acme::{self, Acme};
+use crate::admin::verdicts::News;
+use crate::admin::view::Health;
 use crate::cli::RunArgs;
 use crate::run::data_plane::PlanUpdate;
 use crate::run::node::Node;
@@ -96,6 +100,14 @@ impl ClusterSource {
         self.has_committed && !self.cluster.is_failing()
     }
 
+    fn write_summaries(&mut self, planner: &Planner) {
+        for pool in planner.pool_usage() {
+            let status = json!({"used": pool.used, "free": pool.free});
+            self.cluster.set_summary(ObjectId::new(Kind::AddressPool, "", pool.name), Some(status));
+        }
+        self.cluster.write_summaries();
+    }
+
     /// Judges a Service for the webhook. While the inputs are stale it is let through, since they could refuse a valid
     /// one.
     fn preview(&self, Preview { name, service, answer }: Preview, planner: &Planner) {
@@ -162,6 +174,11 @@ impl Source for ClusterSource {
         } else if self.is_fresh() {
             self.acme.iter_mut().for_each(|acme| acme.reconcile(&node.planner));
         }
+        if self.has_committed && self.cluster.can_write() {
+            self.write_summaries(&node.planner);
+        } else if self.has_committed {
+            node.planner.review_reports();
+        }
         let proven = gates::proven_pods(&node.planner, &node.data_plane);
         self.cluster.open_gates(if self.has_committed && self.cluster.is_leading() {
             proven
@@ -218,6 +235,19 @@ impl Source for ClusterSource {
 
     fn publish(&mut self, service: Option<&ObjectRef>, event: Event) {
         self.cluster.publish(service, event);
+    }
+
+    fn publish_health(&mut self, news: News, planner: &mut Planner) {
+        match news {
+            News::Event(owner, event, topic) => self.cluster.publish_on(&owner, event, topic.as_deref()),
+            News::Health(owner, health) => {
+                planner.set_health(&owner, health.as_ref().map(Health::condition));
+                if !matches!(owner, Owner::Attached(_)) {
+                    let status = |Health { state, cause, message, .. }| json!({"health": state.reason(), "cause": cause, "message": message});
+                    self.cluster.set_summary(ObjectId::new(Kind::Balancer, "", owner.id().0), health.map(status));
+                }
+            }
+        }
     }
 
     fn take_deleted_pods(&mut self) -> Vec<IpAddr> {

@@ -229,7 +229,11 @@ impl FolderSource {
         let diagnostics = self.problems.iter().map(|problem| &problem.diagnostic);
         self.state.problems = diagnostics.chain(&self.save_failure).chain(&self.orphans).cloned().collect();
         self.state.owner_problems.clear();
+        self.state.resource_problems.clear();
         for problem in &self.problems {
+            for id in &problem.resources {
+                self.state.resource_problems.entry(id.clone()).or_insert_with(|| problem.diagnostic.clone());
+            }
             for owner in problem.balancers.iter().filter_map(ObjectId::owner) {
                 self.state.owner_problems.entry(owner).or_default().push(problem.diagnostic.clone());
             }

@@ -17,6 +17,7 @@ use loadline_planner::Planner;
 
 use super::data_plane::PlanUpdate;
 use super::node::Node;
+use crate::admin::verdicts::News;
 
 pub trait Source {
     type Update;
@@ -62,6 +63,9 @@ pub trait Source {
     /// Stores an Event about an owner, or with `None` about this machine. The caller has logged it already.
     fn publish(&mut self, _: Option<&ObjectRef>, _: Event) {}
 
+    /// Stores a verdict or its Event. The caller has logged the Event already.
+    fn publish_health(&mut self, _: News, _: &mut Planner) {}
+
     /// The addresses of this machine's pods whose deletion has begun since the last call.
     fn take_deleted_pods(&mut self) -> Vec<IpAddr> {
         Vec::new()
@@ -91,12 +95,22 @@ pub struct SourceState {
     pub problems: Vec<Diagnostic>,
     /// The problems that keep an owner's present form from being read.
     pub owner_problems: BTreeMap<Owner, Vec<Diagnostic>>,
+    /// The first problem of each route that keeps its last good form.
+    pub resource_problems: BTreeMap<ResourceId, Diagnostic>,
     pub origins: BTreeMap<Owner, Origin>,
     /// Where each object of Gateway API is written.
     pub resource_origins: BTreeMap<ResourceId, Origin>,
 }
 
 impl SourceState {
+    /// Gives a diagnostic of a balancer its file and line, if the owner's object comes from a file.
+    pub fn locate_in(&self, owner: &Owner, diagnostic: Diagnostic) -> Diagnostic {
+        match self.origins.get(owner) {
+            Some(origin) => origin.locate(diagnostic),
+            None => diagnostic,
+        }
+    }
+
     /// Gives a diagnostic of a Gateway API object its file and line, if the object comes from a file.
     pub fn locate(&self, id: &ResourceId, diagnostic: Diagnostic) -> Diagnostic {
         match self.resource_origins.get(id) {

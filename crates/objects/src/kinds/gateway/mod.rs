@@ -11,8 +11,8 @@ pub(super) use crd::{is_dns_name, is_hostname, is_token};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use loadline_model::gateway::{CREATED_KEY, GatewaySpec};
 use loadline_model::{
-    ACCEPTED_CONDITION, Condition, Diagnostic, Ingress, Input, NATIVE_CLASS, Owner, RANGES_KEY, READY_CONDITION,
-    Resource, Service, ServiceStatus, Spec,
+    ACCEPTED_CONDITION, Condition, Diagnostic, HEALTHY_CONDITION, Ingress, Input, NATIVE_CLASS, Owner, RANGES_KEY,
+    READY_CONDITION, Resource, Service, ServiceStatus, Spec,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -162,7 +162,10 @@ fn balancer_status(status: &Value) -> ServiceStatus {
     };
     ServiceStatus {
         ingress: items(&status["addresses"]).iter().filter_map(ingress).collect(),
-        conditions: [ACCEPTED_CONDITION, READY_CONDITION].into_iter().filter_map(condition).collect(),
+        conditions: [ACCEPTED_CONDITION, HEALTHY_CONDITION, READY_CONDITION]
+            .into_iter()
+            .filter_map(condition)
+            .collect(),
         ..ServiceStatus::default()
     }
 }

@@ -2,7 +2,8 @@
 
 use loadline_model::gateway::{ParentRef, RouteSpec};
 use loadline_model::{
-    Condition, Diagnostic, Filter, Match, ParentReport, PathMatch, Report, ResourceId, ResourceKind, Tries, quoted,
+    Condition, Diagnostic, Filter, Match, Owner, ParentReport, PathMatch, Report, ResourceId, ResourceKind, Tries,
+    quoted,
 };
 
 use crate::gateway::Fault;
@@ -39,7 +40,9 @@ pub(super) fn report(view: &View<'_>, id: &ResourceId, spec: &RouteSpec) -> Opti
         let refusal = attached.as_ref().err();
         report.diagnostics.extend(refusal.into_iter().chain(&unusable).map(Fault::diagnostic));
         report.diagnostics.extend(attached.iter().flat_map(|places| outranked(view, id, parent, places)));
-        report.parents.push(ParentReport::new(reference.clone(), conditions(&rules, refusal, &unusable)));
+        let mut conditions = conditions(&rules, refusal, &unusable);
+        conditions.extend(view.health(&Owner::Attached(id.clone())).cloned());
+        report.parents.push(ParentReport::new(reference.clone(), conditions));
     }
     Some(report)
 }

@@ -139,9 +139,9 @@ async fn respond(client: &Client, stream: &mut impl ClientStream, request: Whole
         })
         .await
     };
-    let Response { head, mut body, .. } = response.ok_or(io::ErrorKind::PermissionDenied)?;
+    let (Response { head, mut body, .. }, mut tally) = response.ok_or(io::ErrorKind::PermissionDenied)?;
     stream.write_all(&front_end.interims.take()).await?;
-    write_body(client, stream, &mut body, head.bytes, head.framing).await.map(|()| head.is_last)
+    write_body(client, stream, &mut body, head.bytes, head.framing, &mut tally.sent).await.map(|()| head.is_last)
 }
 
 /// `out` starts as the head. It leaves with whatever part of the body is there, so a small response takes one write.
@@ -151,10 +151,11 @@ async fn write_body(
     body: &mut ResponseBody,
     mut out: Vec<u8>,
     framing: Framing,
+    sent: &mut u64,
 ) -> io::Result<()> {
-    let (mut data, mut sent) = (body.take_buffered(), 0);
+    let mut data = body.take_buffered();
     loop {
-        sent += data.len() as u64;
+        *sent += data.len() as u64;
         let has_ended = body.has_ended() || framing == Framing::Sized(0);
         match framing {
             Framing::Chunked => {
@@ -166,7 +167,7 @@ async fn write_body(
                 }
             }
             // The client would take the surplus for the next response, or wait for what is missing.
-            Framing::Sized(length) if sent > length || (has_ended && sent < length) => {
+            Framing::Sized(length) if *sent > length || (has_ended && *sent < length) => {
                 return Err(io::ErrorKind::InvalidData.into());
             }
             Framing::Sized(_) if out.is_empty() => out = data,
@@ -178,7 +179,7 @@ async fn write_body(
             return Ok(());
         }
         if let (Some(response), Some(socket)) = (body.as_direct(), stream.bare()) {
-            sent += Box::pin(splice::body(client, response, socket)).await?;
+            Box::pin(splice::body(client, response, socket, sent)).await?;
         }
         data = next_data(body).await?;
     }

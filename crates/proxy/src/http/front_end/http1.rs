@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use super::framing::{Observed, ObservedStream};
 use super::{FrontEnd, FrontEndKind, convert};
 use crate::http::request_body::RequestBody;
-use crate::http::response_body::ResponseBody;
+use crate::http::tally::TalliedBody;
 use crate::http::{Client, MAX_BUFFER, MAX_HEAD, pipeline};
 use crate::relay::relay_upgraded;
 use crate::session::CloseReason;
@@ -66,7 +66,7 @@ async fn respond(
     client: Rc<Client>,
     observed: Rc<Observed>,
     request: Request<Incoming>,
-) -> io::Result<Response<ResponseBody>> {
+) -> io::Result<Response<TalliedBody>> {
     let (parts, body) = request.into_parts();
     let front_end = Hyper { client: &client, observed: &observed, takes_interims: parts.version == Version::HTTP_11 };
     let mut head = convert::request_head(&parts);
@@ -76,8 +76,8 @@ async fn respond(
     // hyper knows nothing of the interim responses, so the final one must wait until they are written.
     poll_fn(|cx| observed.poll_interims_written(cx)).await;
     observed.is_responding.set(false);
-    let pipeline::Response { head, body, .. } = response.ok_or(io::ErrorKind::PermissionDenied)?;
-    Ok(head.map(|()| body))
+    let (pipeline::Response { head, body, .. }, tally) = response.ok_or(io::ErrorKind::PermissionDenied)?;
+    Ok(head.map(|()| TalliedBody(body, tally)))
 }
 
 /// Lends the connection to hyper. Once it is idle between two requests, this returns it with its unread bytes.

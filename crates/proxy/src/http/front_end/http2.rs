@@ -17,7 +17,7 @@ use tokio::task::spawn_local;
 use super::framing::ObservedStream;
 use super::{FrontEnd, FrontEndKind, convert};
 use crate::http::request_body::RequestBody;
-use crate::http::response_body::ResponseBody;
+use crate::http::tally::TalliedBody;
 use crate::http::{Client, MAX_HEAD, pipeline};
 use crate::session::CloseReason;
 use crate::stream::Stream;
@@ -91,9 +91,10 @@ async fn serve_stream(client: Rc<Client>, request: Request<RecvStream>, sender: 
     };
     let mut sender = front_end.sender.into_inner();
     // No member has seen a request that gets no response, so the client may send it again on another connection.
-    let Some(pipeline::Response { head, mut body, .. }) = response else {
+    let Some((pipeline::Response { head, body, .. }, tally)) = response else {
         return sender.send_reset(Reason::REFUSED_STREAM);
     };
+    let mut body = TalliedBody(body, tally);
     let is_empty = body.is_end_stream();
     match sender.send_response(head, is_empty) {
         Ok(_) if is_empty => {}
@@ -107,7 +108,7 @@ async fn serve_stream(client: Rc<Client>, request: Request<RecvStream>, sender: 
 }
 
 /// Passes the body on as fast as the client takes it. `None` if either side breaks off.
-fn poll_send(body: &mut ResponseBody, stream: &mut SendStream<Bytes>, cx: &mut Context<'_>) -> Poll<Option<()>> {
+fn poll_send(body: &mut TalliedBody, stream: &mut SendStream<Bytes>, cx: &mut Context<'_>) -> Poll<Option<()>> {
     loop {
         stream.reserve_capacity(1);
         while stream.capacity() == 0 {

@@ -31,12 +31,17 @@ impl Drop for BorrowedPipe<'_> {
     }
 }
 
-/// Splices what it can, and returns how many bytes that was. The caller copies the rest, and so also finds any fault
+/// Splices what it can, and adds those bytes to `total`. The caller copies the rest, and so also finds any fault
 /// on the member's side.
-pub(super) async fn body(client: &Client, response: &mut MemberResponse, to: &TcpStream) -> io::Result<u64> {
-    let MemberResponse { chosen: Some(chosen), in_flight, body, .. } = response else { return Ok(0) };
-    let MemberStream::Plain(from) = &chosen.connection.0 else { return Ok(0) };
-    let (listener, mut total) = (&client.session.listener, 0);
+pub(super) async fn body(
+    client: &Client,
+    response: &mut MemberResponse,
+    to: &TcpStream,
+    total: &mut u64,
+) -> io::Result<()> {
+    let MemberResponse { chosen: Some(chosen), in_flight, body, .. } = response else { return Ok(()) };
+    let MemberStream::Plain(from) = &chosen.connection.0 else { return Ok(()) };
+    let listener = &client.session.listener;
     while let Some(left) = body.left().filter(|left| *left > 0 && !listener.has_bandwidth_limit()) {
         poll_fn(|cx| {
             let readable = from.poll_read_ready(cx);
@@ -54,7 +59,7 @@ pub(super) async fn body(client: &Client, response: &mut MemberResponse, to: &Tc
                 Ok(length) => length,
             };
         body.skip(borrowed.held as u64);
-        total += borrowed.held as u64;
+        *total += borrowed.held as u64;
         poll_fn(|cx| {
             while borrowed.held > 0 {
                 ready!(to.poll_write_ready(cx))?;
@@ -73,5 +78,5 @@ pub(super) async fn body(client: &Client, response: &mut MemberResponse, to: &Tc
         })
         .await?;
     }
-    Ok(total)
+    Ok(())
 }

@@ -26,6 +26,8 @@ pub(in crate::http) struct Attempt {
     pub route_id: Option<RouteId>,
     /// The index of the backend that a strict split has chosen. Gateway API allows a rule 16.
     backend: Option<u8>,
+    /// The index of the backend whose member was tried last.
+    tried_backend: Option<u16>,
     /// The index of the group that gets a subrequest, in place of a route's backends.
     fixed_group: Option<u32>,
     /// Loadline makes this request itself, to authenticate a client's request or to get an error page for it.
@@ -53,6 +55,7 @@ impl Attempt {
             route_id: None,
             last_member: None,
             backend: None,
+            tried_backend: None,
             fixed_group: None,
             is_subrequest: false,
             is_unprocessed: true,
@@ -86,6 +89,12 @@ impl Attempt {
     fn backend(&self) -> Option<&Backend> {
         let index = usize::from(self.backend?);
         self.route()?.backends.get(index)
+    }
+
+    /// The index of the backend that the request counts towards. One that has no member still gets its share's 503s.
+    pub fn counted_backend(&self, refusal: Option<Refusal>) -> Option<usize> {
+        let only = || self.route().filter(|route| route.backends.len() == 1 && refusal == Some(Refusal::NoMember));
+        self.backend.map(usize::from).or(self.tried_backend.map(usize::from)).or_else(|| only().map(|_| 0))
     }
 
     /// This is empty until a backend has been chosen.
@@ -172,6 +181,8 @@ impl Attempt {
         let preference = requested.map(Preference::Member).or(context.hash.map(Preference::Hash));
         loop {
             let (group, member) = self.pick(&self.config.router, client.flow, preference).ok_or(self.last_failure)?;
+            self.tried_backend =
+                self.route_id.and_then(|id| self.config.router.backend_with(id, group)?.try_into().ok());
             let policy = &group.policy;
             let is_sticky =
                 preference.is_some() || policy.affinity.is_some() || policy.scheduler == Scheduler::SourceHash;
@@ -220,7 +231,7 @@ impl Attempt {
             && let Some((id, backend)) = self.place_in(&newer.router)
             && client.session.objection(&newer).is_none()
         {
-            (self.config, self.route_id, self.backend) = (newer, Some(id), backend);
+            (self.config, self.route_id, self.backend, self.tried_backend) = (newer, Some(id), backend, None);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Merges one list of conditions.
 
-use loadline_model::{Condition, shortened};
+use loadline_model::{Condition, HEALTHY_CONDITION, shortened};
 use serde_json::{Value, json};
 
 use super::items;
@@ -38,6 +38,10 @@ pub(super) fn is_marker(condition: &Value) -> bool {
     condition["type"].as_str().is_some_and(|kind| kind.starts_with("loadline.io/"))
 }
 
+fn is_health(condition: &Value) -> bool {
+    condition["type"] == HEALTHY_CONDITION
+}
+
 fn is_standard(condition: &Value) -> bool {
     STANDARD_TYPES.iter().any(|kind| condition["type"] == *kind)
 }
@@ -56,8 +60,10 @@ impl<'a> Merge<'a> {
     /// Each condition keeps its place, and new ones go last.
     pub fn conditions(&mut self, former: &Value, reported: &[Condition]) -> Value {
         let former = items(former);
+        // A new leader knows nothing of health at first, so that condition stays until it does.
         let is_foreign = |condition: &Value| {
-            !is_standard(condition) && !is_marker(condition) && reported.iter().all(|new| condition["type"] != new.kind)
+            (is_health(condition) || !is_standard(condition) && !is_marker(condition))
+                && reported.iter().all(|new| condition["type"] != new.kind)
         };
         let room = MAX_CONDITIONS.saturating_sub(former.iter().filter(|condition| is_foreign(condition)).count());
         let mut ranked: Vec<&Condition> = reported.iter().collect();
@@ -73,7 +79,9 @@ impl<'a> Merge<'a> {
             }
         }
         merged.extend(unwritten.into_iter().map(|new| self.condition(&Value::Null, new)));
-        self.changes_conditions |= merged != former;
+        // Health has Events of its own, so its changes must not repeat those of the diagnostics.
+        let counts = |condition: &&Value| !is_health(condition);
+        self.changes_conditions |= merged.iter().filter(counts).ne(former.iter().filter(counts));
         merged.into()
     }
 

@@ -1,12 +1,16 @@
 //! Metrics are made from a status view at each scrape, so a balancer's series go when it does.
 
+mod routes;
+
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
+use std::sync::LazyLock;
 
 use loadline_model::Verdict;
 use loadline_proxy::LATENCY_BOUNDS;
 
-use super::view::{BalancerView, ListenerView, StatusView};
+use super::asker::Local;
+use super::view::{BalancerView, Figures, Health, ListenerView, StatusView};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -20,8 +24,25 @@ struct Labels(String);
 
 impl Labels {
     fn with(&self, name: &str, value: impl Display) -> Self {
-        let value = value.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        Self(format!("{}{}{name}=\"{value}\"", self.0, if self.0.is_empty() { "" } else { "," }))
+        let mut labels = Self(String::with_capacity(self.0.len() + 64));
+        labels.0.extend([self.0.as_str(), if self.0.is_empty() { "" } else { "," }, name, "=\""]);
+        let _ = write!(labels, "{value}");
+        labels.0.push('"');
+        labels
+    }
+}
+
+/// Writing escapes the text as a label's value.
+impl Write for Labels {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        for character in text.chars() {
+            match character {
+                '\\' | '"' => self.0.extend(['\\', character]),
+                '\n' => self.0.push_str(r"\n"),
+                _ => self.0.push(character),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -39,11 +60,14 @@ impl Families {
     }
 }
 
-pub fn encode(status: &StatusView) -> String {
+/// The metrics are this machine's alone, since Prometheus asks every machine.
+pub fn encode(Local { status, routes }: Local, max_route_series: usize) -> String {
     let mut all = Families::default();
-    machine(&mut all, status);
+    machine(&mut all, &status);
+    routes::traffic(&mut all, &status.balancers, max_route_series);
+    routes::troubles(&mut all, routes, max_route_series);
     status.balancers.iter().for_each(|view| balancer(&mut all, view, &status.machine));
-    let mut text = String::new();
+    let mut text = String::with_capacity(all.0.values().map(|(_, lines)| lines.len() + 200).sum());
     for (name, (help, lines)) in all.0 {
         let kinds = [("_total", "counter"), ("_duration_seconds", "histogram")];
         let kind = kinds.into_iter().find(|(end, _)| name.ends_with(end)).map_or("gauge", |(_, kind)| kind);
@@ -87,6 +111,11 @@ fn machine(all: &mut Families, status: &StatusView) {
         all.add("kernel_flows", "Flows in the kernel's table", none, kernel.flows);
         all.add("kernel_flows_limit", "Flows that it has room for", none, kernel.most_flows);
     }
+    for pool in &status.pools {
+        let labels = &none.with("pool", &pool.name);
+        all.add("pool_addresses_used", "Addresses that balancers have or have left reserved", labels, pool.used);
+        all.add("pool_addresses_free", "Addresses that the pool can still hand out", labels, pool.free);
+    }
     for peer in &status.bgp_peers {
         let labels = &none.with("peer", &peer.name);
         all.add("bgp_session_up", "Whether the session with the BgpPeer is established", labels, u8::from(peer.up));
@@ -97,8 +126,20 @@ fn machine(all: &mut Families, status: &StatusView) {
     }
 }
 
+fn balancer_labels(balancer: &BalancerView) -> Labels {
+    Labels::default().with("namespace", &balancer.namespace).with("name", balancer.unique_name())
+}
+
+fn health(all: &mut Families, name: &'static str, help: &'static str, labels: &Labels, health: &Health) {
+    all.add(name, help, &labels.with("state", health.state.name()).with("cause", &health.cause), 1);
+}
+
+/// Only a machine that has a balancer's clients tells of its health, so that the alerts agree with its condition.
 fn balancer(all: &mut Families, balancer: &BalancerView, machine: &String) {
-    let labels = &Labels::default().with("namespace", &balancer.namespace).with("name", balancer.unique_name());
+    let (labels, has_say) = (&balancer_labels(balancer), balancer.holders.is_empty());
+    if let Some(verdict) = balancer.health.as_ref().filter(|_| has_say) {
+        health(all, "balancer_health", "1, with the balancer's state and its cause", labels, verdict);
+    }
     all.add("balancer_ready", "Whether every address of the balancer is served", labels, u8::from(balancer.ready));
     let is_rejected = u8::from(balancer.verdict == Verdict::Reject);
     all.add("balancer_rejected", "Whether the Service's present form is rejected", labels, is_rejected);
@@ -113,11 +154,12 @@ fn balancer(all: &mut Families, balancer: &BalancerView, machine: &String) {
         all.add("address_held", "Whether this machine holds the address", &labels.with("address", address.ip), is_held);
     }
     for opened in balancer.own_listeners() {
-        listener(
-            all,
-            &labels.with("address", opened.address).with("port", opened.port).with("protocol", opened.protocol),
-            opened,
-        );
+        let labels =
+            &labels.with("address", opened.address).with("port", opened.port).with("protocol", opened.protocol);
+        if let Some(verdict) = opened.health.as_ref().filter(|_| has_say) {
+            health(all, "listener_health", "1, with the listener's state and its cause", labels, verdict);
+        }
+        listener(all, labels, opened);
     }
 }
 
@@ -133,20 +175,22 @@ fn listener(all: &mut Families, labels: &Labels, listener: &ListenerView) {
     if listener.path == "kernel" {
         all.add("kernel_overflowed_total", "Packets left to the proxy for want of room", labels, listener.overflowed);
     }
-    all.add("connections_open", "Open connections and UDP flows", labels, listener.open);
-    all.add("connections_total", "Connections and UDP flows accepted", labels, listener.accepted);
+    all.add("connections_open", "Open connections and UDP flows", labels, listener.own.open);
+    all.add("connections_total", "Connections and UDP flows accepted", labels, listener.own.accepted);
     let refusals = [
-        ("access", listener.refused_by_access),
-        ("no_member", listener.refused_for_no_member),
-        ("limit", listener.refused_at_limit),
+        ("access", listener.own.refused_by_access),
+        ("no_member", listener.own.refused_for_no_member),
+        ("limit", listener.own.refused_at_limit),
     ];
     let has_tls = ["tls", "https"].contains(&listener.mode.as_str());
     for (reason, count) in
-        refusals.into_iter().chain(has_tls.then_some(("unknown_name", listener.refused_for_unknown_name)))
+        refusals.into_iter().chain(has_tls.then_some(("unknown_name", listener.own.refused_for_unknown_name)))
     {
         all.add("refused_total", "Connections and datagrams refused", &labels.with("reason", reason), count);
     }
-    for (direction, count) in [("from_client", listener.bytes_from_clients), ("to_client", listener.bytes_to_clients)] {
+    for (direction, count) in
+        [("from_client", listener.own.bytes_from_clients), ("to_client", listener.own.bytes_to_clients)]
+    {
         all.add("bytes_total", "Bytes forwarded", &labels.with("direction", direction), count);
     }
     if let Some(first) = listener.certificates.iter().map(|certificate| certificate.not_after.unwrap_or(0)).min() {
@@ -159,7 +203,7 @@ fn listener(all: &mut Families, labels: &Labels, listener: &ListenerView) {
             "tls_handshakes_failed_total",
             "TLS handshakes with clients that failed",
             labels,
-            listener.failed_handshakes,
+            listener.own.failed_handshakes,
         );
     }
     if listener.mode.starts_with("http") {
@@ -172,16 +216,26 @@ fn responses(all: &mut Families, labels: &Labels, listener: &ListenerView) {
         let labels = &labels.with("front_end", front_end);
         all.add("http_requests_total", "HTTP requests, by the front end that read them", labels, count);
     }
-    for (digit, count) in (1..).zip(listener.responses) {
-        let labels = &labels.with("class", format_args!("{digit}xx"));
-        all.add("http_responses_total", "HTTP responses, by the first digit of their status", labels, count);
+    let help = "HTTP responses, by the first digit of their status";
+    classes(all, "http_responses_total", help, labels, &listener.own);
+    histogram(all, "http_response_duration_seconds", labels, &listener.own);
+}
+
+fn classes(all: &mut Families, name: &'static str, help: &'static str, labels: &Labels, figures: &Figures) {
+    for (class, count) in ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(figures.responses) {
+        all.add(name, help, &labels.with("class", class), count);
     }
-    let (name, help, mut so_far) = ("http_response_duration_seconds", "From a request's head to its response's", 0);
-    let bounds = LATENCY_BOUNDS.iter().map(|micros| (*micros as f64 / 1e6).to_string()).chain(["+Inf".into()]);
-    for (bound, count) in bounds.zip(listener.latencies) {
+}
+
+fn histogram(all: &mut Families, name: &'static str, labels: &Labels, figures: &Figures) {
+    static BOUNDS: LazyLock<Vec<String>> = LazyLock::new(|| {
+        LATENCY_BOUNDS.iter().map(|micros| (*micros as f64 / 1e6).to_string()).chain(["+Inf".into()]).collect()
+    });
+    let (help, mut so_far) = ("From a request's head to its response's", 0);
+    for (bound, count) in BOUNDS.iter().zip(figures.latencies) {
         so_far += count;
         all.add_part(name, "_bucket", help, &labels.with("le", bound), so_far);
     }
-    all.add_part(name, "_sum", help, labels, listener.latency_sum_seconds);
+    all.add_part(name, "_sum", help, labels, figures.latency_sum_seconds);
     all.add_part(name, "_count", help, labels, so_far);
 }
