@@ -110,10 +110,14 @@ impl TlsClient {
         Self(Arc::new(config), roots)
     }
 
-    pub(crate) fn http2_connector(&self) -> TlsConnector {
+    pub fn only_http2(&self) -> Self {
         let mut config = ClientConfig::clone(&self.0);
         config.alpn_protocols = vec![b"h2".into()];
-        Arc::new(config).into()
+        Self(Arc::new(config), self.1.clone())
+    }
+
+    pub(crate) fn http2_connector(&self) -> TlsConnector {
+        self.only_http2().0.into()
     }
 
     /// Succeeds only if the server has a certificate for `name` from the authority.

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use loadline_model::{AddressFilter, AddressPlan, BgpPlans, Machines, Protocol, Serving};
+use loadline_model::{AddressFilter, AddressPlan, BgpPlans, Machines, ProbeReport, ProbeReports, Protocol, Serving};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
@@ -50,6 +50,7 @@ pub(crate) struct Published {
     pub leaving: watch::Sender<BTreeSet<IpAddr>>,
     pub passing: watch::Sender<BTreeSet<String>>,
     pub deleted_pods: watch::Sender<DeletedPods>,
+    pub probe_reports: watch::Sender<ProbeReports>,
 }
 
 pub(crate) type LeaversHook = Box<dyn Fn(&[(IpAddr, AddressFilter)]) + Send + Sync>;
@@ -96,6 +97,7 @@ pub(crate) enum Command {
     FollowLeavers(LeaversHook),
     StopKeeping(Vec<IpAddr>, &'static [Protocol]),
     DeletedPods(Vec<IpAddr>),
+    ShareProbes(watch::Receiver<ProbeReport>),
     Sweep,
     Withdraw,
     Stop(oneshot::Sender<()>),
@@ -217,6 +219,13 @@ impl Announcer {
 
     pub fn deleted_pods(&self) -> watch::Receiver<DeletedPods> {
         self.published.deleted_pods.subscribe()
+    }
+
+    /// Has the heartbeats carry this machine's report on its probes, and returns the other machines' reports. Call it
+    /// once the machine probes every member of its plan.
+    pub fn share_probes(&self, own: watch::Receiver<ProbeReport>) -> watch::Receiver<ProbeReports> {
+        self.send(Command::ShareProbes(own));
+        self.published.probe_reports.subscribe()
     }
 
     /// Waits until every offer has been set up.

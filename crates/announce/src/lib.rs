@@ -16,6 +16,9 @@ pub use announcer::{AddressState, Announcer, AnnouncerState, Listening, Offer, O
 pub use bgp::{PeerState, PeerStates};
 #[expect(deprecated, reason = "released names stay exported")]
 pub use compat::Bequest;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub use election::simulation::Simulated;
 pub use election::{DeletedPods, Peers};
 pub use interfaces::Network;
 pub use routes::remove_routes;

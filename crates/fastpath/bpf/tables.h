@@ -284,11 +284,11 @@ MAP(ports, BPF_MAP_TYPE_LPM_TRIE, struct port_key, struct port, 1 << 20, BPF_F_N
 MAP(listeners, BPF_MAP_TYPE_HASH, __u64, struct listener, 1 << 15, BPF_F_NO_PREALLOC);
 MAP(sources, BPF_MAP_TYPE_LPM_TRIE, struct source_key, __u8, 1 << 20, BPF_F_NO_PREALLOC);
 MAP(chunks, BPF_MAP_TYPE_HASH, struct chunk_key, struct chunk, 1 << 17, BPF_F_NO_PREALLOC);
-MAP(members, BPF_MAP_TYPE_HASH, struct member_key, struct member, 1 << 17, BPF_F_NO_PREALLOC);
-MAP(routes, BPF_MAP_TYPE_HASH, struct address, struct route, 1 << 16, BPF_F_NO_PREALLOC);
+MAP(members, BPF_MAP_TYPE_HASH, struct member_key, struct member, 1 << 18, BPF_F_NO_PREALLOC);
+MAP(routes, BPF_MAP_TYPE_HASH, struct address, struct route, 1 << 18, BPF_F_NO_PREALLOC);
 MAP(interfaces, BPF_MAP_TYPE_HASH, __u32, struct interface, 4096, BPF_F_NO_PREALLOC);
 MAP(fragments, BPF_MAP_TYPE_LRU_HASH, struct fragment_key, struct ports, 4096, 0);
-MAP(sockets, BPF_MAP_TYPE_SOCKHASH, __u64, __u64, 4096, 0);
+MAP(sockets, BPF_MAP_TYPE_SOCKHASH, __u64, __u64, 1 << 16, 0);
 MAP(tests, BPF_MAP_TYPE_HASH, __u64, struct test, 1 << 15, BPF_F_NO_PREALLOC);
 // By listener, when this machine's firewall last turned a client away.
 MAP(rejections, BPF_MAP_TYPE_LRU_HASH, __u64, __u32, 1024, 0);

@@ -17,6 +17,9 @@ use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use rtnetlink::sys::protocols::NETLINK_ROUTE;
 use rtnetlink::sys::{Socket, SocketAddr};
 
+/// Each source port is a connection for conntrack on both machines, which a SYN would otherwise add anew. This many
+/// still spread over a network's paths and a card's queues.
+const TUNNEL_SOURCE_PORTS: (u16, u16) = (49_152, 49_216);
 pub const TUNNEL: &str = "loadline0";
 
 pub type Mac = [u8; 6];
@@ -166,7 +169,12 @@ impl Netlink {
 
     /// Creates a VXLAN interface, which starts down. The program that sends a packet sets its remote endpoint.
     pub fn add_tunnel(&self, name: &str, port: u16) -> io::Result<()> {
-        let vxlan = vec![InfoVxlan::CollectMetadata(true), InfoVxlan::Learning(false), InfoVxlan::Port(port)];
+        let vxlan = vec![
+            InfoVxlan::CollectMetadata(true),
+            InfoVxlan::Learning(false),
+            InfoVxlan::Port(port),
+            InfoVxlan::PortRange(TUNNEL_SOURCE_PORTS),
+        ];
         let mut tunnel = named(name);
         tunnel.attributes.push(LinkAttribute::LinkInfo(vec![
             LinkInfo::Kind(InfoKind::Vxlan),

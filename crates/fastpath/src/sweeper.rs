@@ -26,6 +26,8 @@ const CLOSED: Duration = Duration::from_secs(3);
 /// The timeout after the client's FIN, for a flow that is forwarded to another machine. The forwarding machine can't
 /// tell a close from a half-close.
 const HANDED_AND_CLOSED: Duration = Duration::from_secs(30);
+/// A SYN that has had no answer for this long casts doubt on its member. The first retransmission comes after a second.
+const UNANSWERED_MILLIS: i32 = 250;
 /// The program takes its list as a packet, which must fit a page and start with an Ethernet header.
 const EXPIRIES_A_RUN: usize = 64;
 const ETHERNET_HEADER: [u8; 14] = [0; 14];
@@ -44,6 +46,8 @@ pub struct Lifetime {
 pub struct Shared {
     /// The flows of a listener that is missing here end at once.
     lifetimes: Mutex<HashMap<u64, Lifetime>>,
+    /// Each listener and member with a connection that has not opened.
+    unanswered: Mutex<HashSet<(u64, u32)>>,
     /// The number of flows that the last sweep found.
     pub flows: AtomicU64,
     /// Another process is taking over, whose plan may have listeners that this one lacks.
@@ -54,6 +58,15 @@ impl Shared {
     pub fn lifetimes(&self) -> MutexGuard<'_, HashMap<u64, Lifetime>> {
         self.lifetimes.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    pub fn unanswered(&self) -> MutexGuard<'_, HashSet<(u64, u32)>> {
+        self.unanswered.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn is_unanswered(protocol: u8, flow: &Flow, now: Moment) -> bool {
+    let has_waited = (now.millis() as u32).wrapping_sub(flow.seen).cast_signed() >= UNANSWERED_MILLIS;
+    protocol == TCP && flow.role & ROLE_REPLY == 0 && flow.state & ESTABLISHED == 0 && has_waited
 }
 
 /// Since when each member that still has flows has been missing from its listener.
@@ -118,11 +131,14 @@ fn sweep(
     shared: &Shared,
     draining: &mut Draining,
 ) -> io::Result<u64> {
-    let (mut count, mut outcome) = (0, Ok(()));
+    let (mut count, mut outcome, mut unanswered) = (0, Ok(()), HashSet::new());
     flows.scan(|batch| {
         let (lifetimes, now) = (shared.lifetimes(), Moment::now());
         let expiry = |(key, flow): (Tuple, Flow)| {
             count += u64::from(flow.role & ROLE_REPLY == 0);
+            if is_unanswered(key.protocol, &flow, now) {
+                unanswered.insert((flow.listener, flow.member));
+            }
             let is_barred = |allow: &Allow| flow.role & ROLE_REPLY == 0 && !allow.admits(key.source.into());
             let lifetime =
                 lifetimes.get(&flow.listener).filter(|lifetime| !lifetime.allow.as_ref().is_some_and(is_barred));
@@ -137,6 +153,7 @@ fn sweep(
             outcome = Err(error);
         }
     })?;
+    *shared.unanswered() = unanswered;
     outcome.map(|()| count)
 }
 

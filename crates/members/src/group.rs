@@ -10,7 +10,7 @@ use crate::affinity::Affinity;
 use crate::clock::Moment;
 use crate::health::Health;
 use crate::member::{InUse, Member};
-use crate::probe::Prober;
+use crate::probe::{GroupProbe, Prober};
 use crate::scheduler::{Rotation, Winners, by_load};
 use crate::transport::Connector;
 
@@ -94,13 +94,13 @@ impl Group {
         let kept =
             previous.map(|previous| &previous.connector).filter(|connector| connector.is_for(&plan.transport, details));
         let connector = kept.map_or_else(|| Arc::new(Connector::new(&plan.transport, details)), Arc::clone);
-        let probe = plan.policy.probe.clone().map(Arc::new);
+        let probe = GroupProbe::new(&plan.policy, &connector);
         let mut slots = Vec::with_capacity(plan.members.len());
         for planned in &plan.members {
             let member =
                 former.remove(&planned.address).map_or_else(|| Arc::new(Member::new(planned.address)), Arc::clone);
             member.cut_off.set(Moment::NEVER);
-            prober.watch(&member, &plan.policy, probe.as_ref(), &connector);
+            prober.watch(&member, planned.node.as_deref(), &probe);
             let (weight, standing, node) = (planned.weight, planned.standing, planned.node.clone());
             slots.push(Slot {
                 member,
@@ -115,7 +115,7 @@ impl Group {
         former.values().for_each(|member| drain(member, &plan.policy, now));
 
         let waiting: Vec<Member> = plan.waiting.iter().copied().map(Member::new).collect();
-        waiting.iter().for_each(|member| prober.watch(member, &plan.policy, probe.as_ref(), &connector));
+        waiting.iter().for_each(|member| prober.watch(member, None, &probe));
         let best_tier = slots.iter().filter(|slot| slot.weight > 0).map(|slot| slot.standing).min();
         let kept_affinity = previous.and_then(|previous| previous.affinity.clone());
         Self {

@@ -69,6 +69,17 @@ impl Tracker {
         }
     }
 
+    /// Takes a result that other machines' probes have had often enough.
+    pub fn confirm(&mut self, passed: bool) {
+        let health = if passed { Health::Up } else { Health::Down };
+        *self = Self { health, has_passed: self.has_passed || passed, streak: 0, is_doubted: false };
+    }
+
+    /// Whether the last result agrees with the health, and nothing has cast doubt on it since.
+    pub fn is_settled(&self) -> bool {
+        !self.is_doubted && (self.streak == 0 || !self.has_passed)
+    }
+
     /// Applies `action` after too many consecutive failures of real traffic.
     pub fn doubt(&mut self, action: PassiveAction, probe: &Probe) {
         let is_on_the_brink = self.health == Health::Down || self.streak + 1 >= probe.unhealthy_threshold;

@@ -90,10 +90,16 @@ impl Member {
         self.is_deleted.load(Relaxed)
     }
 
+    /// Has this machine probe the member until then, even if other machines probe it for all.
+    pub fn keep_probing(&self, until: Moment) {
+        self.monitor.load().iter().for_each(|monitor| monitor.keep_probing(until));
+    }
+
     /// Records that real traffic could not reach the member. If passive checks are on, only they act on the failure.
     pub fn report_failure(&self, now: Moment) {
         self.failures.fetch_add(1, Relaxed);
         self.unreached_at.set(now);
+        self.keep_probing(now + FAILURE_LASTS);
         if !self.monitor.load().as_ref().is_some_and(|monitor| monitor.observe(false)) {
             self.failed_at.set(now);
         }

@@ -51,17 +51,19 @@ pub(crate) fn bind_anywhere(mut key: ListenerKey, count: usize) -> io::Result<Ve
     bind(key, count)
 }
 
+/// Lets a socket send from an address that is on no interface.
+pub(crate) fn make_transparent(socket: SockRef<'_>, address: SocketAddr) -> io::Result<()> {
+    if address.is_ipv4() { socket.set_ip_transparent_v4(true) } else { socket.set_ip_transparent_v6(true) }
+}
+
 fn socket(key: ListenerKey, shared: bool) -> io::Result<OwnedFd> {
     let is_tcp = key.protocol == Protocol::Tcp;
     let kind = if is_tcp { Type::STREAM } else { Type::DGRAM };
     let socket = Socket::new(Domain::for_address(key.address), kind.nonblocking(), None)?;
-    // The address is on no interface, so binding it and sending from it need this option. Without the privilege,
-    // the bind still works for the machine's own addresses and fails clearly for others.
-    let _ = match key.address {
-        address if address.ip().is_loopback() => Ok(()),
-        SocketAddr::V4(_) => socket.set_ip_transparent_v4(true),
-        SocketAddr::V6(_) => socket.set_ip_transparent_v6(true),
-    };
+    // Without the privilege, the bind still works for the machine's own addresses and fails clearly for others.
+    if !key.address.ip().is_loopback() {
+        let _ = make_transparent(SockRef::from(&socket), key.address);
+    }
     socket.set_reuse_port(shared)?;
     if is_tcp {
         socket.set_reuse_address(true)?;

@@ -7,6 +7,7 @@
 mod access_log;
 mod bind;
 mod budget;
+mod common;
 mod compat;
 mod guard;
 mod http;
@@ -28,6 +29,8 @@ mod worker;
 pub use access_log::dropped_log_lines;
 pub use compat::Route;
 pub use http::FrontEndKind;
+#[cfg(fuzzing)]
+pub use http::fuzz as fuzz_password;
 pub use listener::{Config, Counters, LATENCY_BOUNDS, Listener};
 pub use listening::SharedSockets;
 pub use proxy::{Http1Parser, Proxy, Sockets, raise_file_limit};

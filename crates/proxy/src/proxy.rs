@@ -14,7 +14,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::RuntimeMetrics;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::bind::{address_of, bind, bind_anywhere, extend};
+use crate::bind::{address_of, bind, bind_anywhere, extend, make_transparent};
+use crate::common::{self, Common};
 use crate::listener::Listener;
 use crate::listening::{Listening, SharedSockets};
 use crate::quota::Quota;
@@ -34,6 +35,7 @@ pub struct Proxy {
     runtimes: Vec<RuntimeMetrics>,
     quota: Mutex<Quota>,
     listening: Mutex<Listening>,
+    common: Arc<Common>,
     /// How many relays it has resumed, so that the workers take turns with them.
     resumed: AtomicUsize,
     /// This is set while another process still serves the same sockets.
@@ -81,6 +83,7 @@ impl Proxy {
             workers: senders,
             quota: Mutex::new(Quota::new(2 * capacity)),
             listening: Mutex::new(Listening::new(workers.get(), 2 * capacity * workers.get())),
+            common: Arc::default(),
             inherited: Mutex::default(),
             resumed: AtomicUsize::new(0),
         })
@@ -103,6 +106,7 @@ impl Proxy {
 
     /// Has listeners use these sockets in place of new ones. They take no client until [`take_over`](Self::take_over).
     pub fn inherit(&self, unclaimed: Sockets) {
+        self.pause_common(true);
         *self.inherited() = Some(Inherited { listeners: unclaimed.len(), unclaimed, opened: BTreeMap::new() });
     }
 
@@ -115,6 +119,7 @@ impl Proxy {
         let mut by_socket = FlowsBySocket::new();
         flows.into_iter().for_each(|flow| by_socket.entry(flow.0.socket).or_default().push(flow));
         let opened = self.inherited().take().into_iter().flat_map(|inherited| inherited.opened.into_values());
+        self.pause_common(false);
         opened.into_iter().try_for_each(|opened| self.hand_out(opened, &mut by_socket))
     }
 
@@ -126,6 +131,11 @@ impl Proxy {
     /// Stops or starts passing members' datagrams on. They queue meanwhile, for this process or another to read.
     pub fn pause_replies(&self, is_paused: bool) {
         self.on_every_worker(|done| Command::PauseReplies(is_paused, done));
+    }
+
+    /// Stops or starts accepting the clients of listeners that have no socket of their own. They queue meanwhile.
+    pub fn pause_common(&self, is_paused: bool) {
+        self.common.is_paused.send_replace(is_paused);
     }
 
     /// Stops every relay between plain sockets, for another process to [resume](Self::resume_relay). Connections with
@@ -193,6 +203,41 @@ impl Proxy {
         self.hand_out((Arc::clone(listener), sockets, sender), &mut FlowsBySocket::new()).map(|()| first)
     }
 
+    /// If files are short, serves a TCP listener with no socket of its own, and returns the socket that its clients must
+    /// be steered to. With `None` it has done nothing.
+    pub fn open_without_socket(&self, listener: &Arc<Listener>) -> io::Result<Option<Arc<OwnedFd>>> {
+        let key = common::KEYS[usize::from(listener.key.address.is_ipv6())];
+        let is_open = self.listening().sockets.contains_key(&key);
+        let is_due = match &*self.inherited() {
+            Some(inherited) if inherited.unclaimed.contains_key(&listener.key) => false,
+            // The other process may be steering this listener's clients to its common sockets.
+            Some(inherited) if is_open || inherited.unclaimed.contains_key(&key) => true,
+            other => self.listening().is_crowded(other.as_ref().map_or(0, |it| it.listeners.max(it.opened.len()))),
+        };
+        if !is_due || listener.key.protocol != Protocol::Tcp {
+            return Ok(None);
+        }
+        if !is_open {
+            self.open_common(key)?;
+        }
+        listener.closed_at.set(Moment::NEVER);
+        self.common.add(listener);
+        Ok(self.listening().sockets.get(&key).and_then(|sockets| sockets.first().cloned()))
+    }
+
+    fn open_common(&self, key: ListenerKey) -> io::Result<()> {
+        let claimed = self.inherited().as_mut().and_then(|inherited| inherited.unclaimed.remove(&key));
+        let count = self.workers.len();
+        let sockets = claimed.map_or_else(|| bind_anywhere(key, count), |sockets| extend(sockets, key, count))?;
+        sockets.iter().try_for_each(|socket| make_transparent(socket.into(), key.address))?;
+        let sockets: Vec<_> = sockets.into_iter().map(Arc::new).collect();
+        self.listening().add(key, &sockets);
+        for (worker, socket) in self.workers.iter().cycle().zip(sockets) {
+            let _ = worker.send(Command::OpenCommon(Arc::clone(&self.common), key, socket));
+        }
+        Ok(())
+    }
+
     fn hand_out(&self, (listener, sockets, sender): Opened, flows: &mut FlowsBySocket) -> io::Result<()> {
         if let Some(inherited) = &mut *self.inherited() {
             inherited.opened.insert(listener.key, (listener, sockets, sender));
@@ -212,6 +257,12 @@ impl Proxy {
 
     /// On return the sockets are closed, and can be bound again. TCP connections go on.
     pub fn close(&self, listeners: &[ListenerKey]) {
+        let (without_sockets, were_the_last) = self.common.remove(listeners);
+        without_sockets.iter().for_each(|listener| listener.note_closed());
+        if were_the_last {
+            common::KEYS.into_iter().for_each(|key| self.listening().remove(key));
+            self.on_every_worker(|done| Command::Close(common::KEYS.into(), done));
+        }
         for key in listeners {
             self.quota().give_back(*key);
             self.listening().remove(*key);

@@ -19,6 +19,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::budget::OpenFile;
+use crate::common::Common;
 use crate::http::MirrorBudget;
 use crate::listener::Listener;
 use crate::proxy::Http1Parser;
@@ -33,6 +34,7 @@ const SWEEP: Duration = Duration::from_millis(500);
 
 pub(crate) enum Command {
     Open(Opening),
+    OpenCommon(Arc<Common>, ListenerKey, Arc<OwnedFd>),
     Close(Vec<ListenerKey>, Done),
     /// Serves a client that another worker has accepted.
     Admit(Arc<Listener>, OwnedFd, SocketAddr),
@@ -111,7 +113,8 @@ pub(crate) fn spawn(
 }
 
 struct Listening {
-    listener: Arc<Listener>,
+    /// A common socket has none.
+    listener: Option<Arc<Listener>>,
     task: JoinHandle<()>,
     _file: OpenFile,
 }
@@ -134,12 +137,18 @@ async fn run(worker: Rc<Worker>, mut inbox: UnboundedReceiver<Command>) {
             Some(Command::Open(opening)) => {
                 let (listener, _file) = (Arc::clone(&opening.listener), worker.sessions.budget.files().for_listener());
                 let task = spawn_local(serve(Rc::clone(&worker), opening));
-                listeners.entry(listener.key).or_default().push(Listening { listener, task, _file });
+                listeners.entry(listener.key).or_default().push(Listening { listener: Some(listener), task, _file });
+            }
+            Some(Command::OpenCommon(common, key, socket)) => {
+                let serving = common.serve(Rc::clone(&worker), socket);
+                let task = spawn_local(async move { log_end(key, serving.await) });
+                let _file = worker.sessions.budget.files().for_listener();
+                listeners.entry(key).or_default().push(Listening { listener: None, task, _file });
             }
             Some(Command::Admit(listener, stream, client)) => tcp::admit(&worker, &listener, stream, client),
             Some(Command::Close(keys, _done)) => {
                 for Listening { listener, task, .. } in keys.iter().filter_map(|key| listeners.remove(key)).flatten() {
-                    listener.closed_at.set(listener.closed_at.get().min(Moment::now()));
+                    listener.iter().for_each(|listener| listener.note_closed());
                     task.abort();
                     let _ = task.await;
                 }
@@ -166,13 +175,16 @@ fn is_on(addresses: &BTreeSet<IpAddr>) -> impl Fn(&Session) -> bool {
 
 async fn serve(worker: Rc<Worker>, Opening { listener, socket, sender, spreads, flows }: Opening) {
     let key = listener.key;
-    let Err(error) = async {
+    let serving = async {
         let socket: ListenerSocket = register(socket, Interest::READABLE)?;
         match key.protocol {
             Protocol::Tcp => tcp::serve(worker, listener, socket, spreads).await,
             Protocol::Udp | Protocol::Sctp => udp::serve(worker, listener, socket, sender, flows).await,
         }
-    }
-    .await;
+    };
+    log_end(key, serving.await);
+}
+
+fn log_end(key: ListenerKey, Err(error): io::Result<Infallible>) {
     tracing::error!(listener = %key, "a worker stopped listening: {error}");
 }

@@ -132,3 +132,17 @@ pub(crate) fn is_for(certificate: &X509Certificate<'_>, host: &ServerName<'_>) -
         Err(_) => false,
     }
 }
+
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    let sent = [CertificateDer::from(bytes)];
+    crate::issuer(&crate::to_pem(&sent[0]));
+    crate::subject_and_issuer(&sent[0]);
+    issuers(&sent[0], &sent);
+    let Some(leaf) = parse(&sent[0]) else { return };
+    ["b.a.test", "192.0.2.1"].into_iter().flat_map(ServerName::try_from).for_each(|name| _ = is_for(&leaf, &name));
+    for purpose in [Purpose::Server, Purpose::Client] {
+        unusual(&sent[0], purpose);
+        assert!(verify(&leaf, &sent, &[], purpose, UnixTime::now()).is_err(), "nothing is trusted");
+    }
+}

@@ -17,6 +17,8 @@ use std::sync::{Arc, LazyLock};
 pub use certificate::{
     authorities, certificates, fingerprint, is_ca_bundle, new_key, read_certificate, self_signed, signing_request,
 };
+#[cfg(fuzzing)]
+pub use chain::fuzz as fuzz_certificate;
 pub use client::Client;
 pub use describe::{issuer, subject_and_issuer, to_pem};
 use rustls::crypto::CryptoProvider;

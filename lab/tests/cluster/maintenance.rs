@@ -61,7 +61,7 @@ fn open_streams(ip: IpAddr, authority: &Authority) -> Streams {
     streams
 }
 
-fn lingering_pods() -> usize {
+pub fn lingering_pods() -> usize {
     kubectl(&format!("-n {NAMESPACE} get pods -l loadline.io/lingering -o name")).lines().count()
 }
 

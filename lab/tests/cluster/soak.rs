@@ -1,4 +1,5 @@
-//! Mixed traffic while Services, pods, certificates and machines churn. With `FULL=1` it lasts half an hour.
+//! Mixed traffic while Services, routes, Ingresses, pods, certificates and machines churn, and Loadline is upgraded. With
+//! `FULL=1` it lasts half an hour.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -7,14 +8,20 @@ use std::time::{Duration, Instant};
 
 use loadline_lab::client::{UdpClient, ask, connect, get_http2, send};
 use loadline_lab::cluster::{
-    NODES, PORT, Tenant, Undo, admin, await_machines, holder, on, pull_cable, restart_loadline, signal_loadline,
-    status, try_apply,
+    NODES, PORT, Tenant, Undo, admin, await_machines, helm_install, holder, on, pull_cable, restart_loadline,
+    signal_loadline, status, try_apply,
 };
+use loadline_lab::gateway::{all_to, http_gateway, http_route};
+use loadline_lab::ingress::{PREFIX, ingress};
 use loadline_lab::load::Load;
+use loadline_lab::manifest;
 use loadline_lab::pki::Authority;
 use loadline_lab::trial::{answers, length};
 use loadline_lab::wait::{until, until_equal, until_ok};
 use serde_json::{Value, json};
+
+use crate::gateway;
+use crate::maintenance::lingering_pods;
 
 /// A worker keeps its few pipes, so those are left out. Only hash tables and tries have keys that come and go.
 const CENSUS: &str = r#"cd /proc/$(pgrep -f '^loadline run')
@@ -57,6 +64,36 @@ struct Soak {
     tenant: Tenant,
     ca: Authority,
     ip: IpAddr,
+    /// The Gateway and the IngressClass.
+    routed: [SocketAddr; 2],
+}
+
+/// A route and an Ingress of this name, which is also their host.
+fn routes(name: &str) -> [Value; 2] {
+    [http_route(name, name, &[all_to("app")]), ingress(name, name, &[("/", PREFIX, "app")])]
+}
+
+fn status_for(host: &str, to: SocketAddr) -> Option<u16> {
+    Some(send(&mut connect(to).ok()?, &format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n")).ok()?.status)
+}
+
+/// The lab's clients ask for the host `lab`.
+fn serve_routes(tenant: &Tenant) -> [SocketAddr; 2] {
+    let ports = json!([{"name": "main", "port": manifest::PORT, "targetPort": 8080}]);
+    tenant.apply(tenant.service_object("app", &[], json!({"type": "ClusterIP", "ports": ports})));
+    [http_gateway()].into_iter().chain(routes("lab")).for_each(|object| tenant.apply(object));
+    let published = || tenant.get("ingress lab")["status"]["loadBalancer"]["ingress"][0]["ip"].as_str()?.parse().ok();
+    let class: IpAddr = until("the class's address", published, Option::is_some).unwrap();
+    let routed = [(gateway::await_address(tenant), manifest::PORT).into(), (class, 80).into()];
+    until_equal(|| routed.map(|to| status_for("lab", to)), [Some(200); 2]);
+    routed
+}
+
+/// Returns how many requests were made, none of which may have failed.
+fn finish(loads: Vec<Load>) -> usize {
+    let (counts, failures): (Vec<_>, Vec<_>) = loads.into_iter().map(Load::finish).unzip();
+    assert!(failures.iter().all(Vec::is_empty), "of {counts:?} requests: {failures:?}");
+    counts.into_iter().sum()
 }
 
 /// On the ports from 80: the kernel path, the proxy, HTTP and HTTPS. The first two have UDP too.
@@ -105,6 +142,8 @@ impl Soak {
             Load::start(move || ask(&mut tls.connect(https, "shop.test")?)),
             Load::start(move || is_whole(get_http2(http, "/source/2", &[]).1.len() == 2 << 16)),
             Load::start(move || is_whole(send(&mut connect(http)?, &upload)?.body == "200000")),
+            Load::keeping_alive(self.routed[0]),
+            Load::connecting(self.routed[1]),
             new_flows(kernel, 10_000..20_000),
             new_flows(proxy, 20_000..30_000),
         ]
@@ -115,46 +154,63 @@ impl Soak {
         self.tenant.kubectl("rollout status daemonset/web --timeout 2m");
     }
 
-    /// Returns how many requests were made, none of which may fail.
     fn churn_objects(&self, round: usize) -> usize {
         let (tenant, loads) = (&self.tenant, self.loads());
         let names: Vec<_> = (0..5).map(|number| format!("passing{round}-{number}")).collect();
         try_apply(&names.iter().map(|name| service(tenant, name)).collect::<Vec<_>>()).unwrap();
         names.iter().for_each(|name| drop(tenant.await_answers(name)));
+        let await_hosts = |status| {
+            let statuses = || names.iter().flat_map(|name| self.routed.map(|to| status_for(name, to))).collect();
+            until_equal::<Vec<_>, _>(statuses, vec![Some(status); 2 * names.len()]);
+        };
+        names.iter().flat_map(|name| routes(name)).for_each(|object| tenant.apply(object));
+        await_hosts(200);
         let renewed = self.ca.issue("shop.test");
         tenant.apply(renewed.secret("shop", ""));
         let handshake = || self.ca.client().connect((self.ip, 83).into(), "shop.test");
         until("the new certificate", || handshake().is_ok_and(|stream| renewed.is_shown_by(&stream)), |is| *is);
         self.replace_pods();
-        tenant.kubectl(&format!("delete services {}", names.join(" ")));
-        let (counts, failures): (Vec<_>, Vec<_>) = loads.into_iter().map(Load::finish).unzip();
-        assert!(failures.iter().all(Vec::is_empty), "of {counts:?} requests: {failures:?}");
-        counts.into_iter().sum()
+        tenant.kubectl(&format!("delete services,httproutes,ingresses {}", names.join(" ")));
+        await_hosts(404);
+        finish(loads)
     }
 
-    /// No process ends, since a new one would hide a leak.
+    fn drain_the_holder(&self) -> usize {
+        let (loads, node) = (self.loads(), holder(self.ip));
+        let drain = format!("kubectl drain {node} --ignore-daemonsets --force --timeout 1m");
+        let _drained = Undo::after("control", &drain, &format!("kubectl uncordon {node}"));
+        until("another holder", || holder(self.ip), |new| *new != node);
+        loads[0].wait_for_more(500);
+        finish(loads)
+    }
+
+    fn upgrade(&self, round: usize) -> usize {
+        let loads = self.loads();
+        helm_install(&format!("--set-string podAnnotations.round={}-{round}", self.tenant.namespace));
+        let requests = finish(loads);
+        until_equal(lingering_pods, 0);
+        requests
+    }
+
     fn lose_the_holder(&self, round: usize) {
         let addresses = [PORT, 81, 82].map(|port| SocketAddr::new(self.ip, port));
         let (_loads, node) = (addresses.map(|address| Load::start(move || Ok(answers(address)))), holder(self.ip));
-        let _fault = match round % 3 {
-            0 => pull_cable(node),
-            1 => signal_loadline(node, "STOP"),
-            _ => Undo::after("control", &format!("kubectl cordon {node}"), &format!("kubectl uncordon {node}")),
-        };
+        let _fault = if round.is_multiple_of(2) { pull_cable(node) } else { signal_loadline(node, "STOP") };
         until("another holder", || holder(self.ip), |new| *new != node);
     }
 }
 
 #[test]
 fn after_churn_under_mixed_traffic_everything_is_back_at_its_baseline() {
-    let (tenant, ca) = (Tenant::arrive(), Authority::default());
+    let (tenant, ca) = (gateway::arrive(), Authority::default());
+    let _crds = gateway::install_crds();
     // What earlier Services have left to drain must not count towards the baseline.
     restart_loadline();
     // With six Services on the same pods, Kubernetes can be seconds late in marking one of them as ending.
     tenant.deploy("DaemonSet", json!({}), 5);
     tenant.apply(ca.issue("shop.test").secret("shop", ""));
     tenant.apply(service(&tenant, "web"));
-    let soak = Soak { ip: tenant.await_ready("web"), tenant, ca };
+    let soak = Soak { ip: tenant.await_ready("web"), routed: serve_routes(&tenant), tenant, ca };
     soak.await_calm();
     // Each machine tests the way to the two others, and answers their tests.
     until_equal(|| NODES.map(|node| on(node, PATH_TESTS)), ["4\n"; 3]);
@@ -169,16 +225,27 @@ fn after_churn_under_mixed_traffic_everything_is_back_at_its_baseline() {
             |after: &BTreeMap<String, _>| after.iter().all(|(name, count)| *count <= before[name] + slack(name));
         (until(&format!("{before:?}"), census, is_back), resident_kib())
     };
-    while rounds == 0 || start.elapsed() < Duration::from_secs(length(0, 1800)) {
+    let (total, mut upgrades) = (Duration::from_secs(length(0, 1800)), 0);
+    while rounds == 0 || start.elapsed() < total {
+        // A new process would hide a leak, so the later rounds have no upgrade.
+        if rounds == 0 || start.elapsed() < total / 3 {
+            requests += soak.upgrade(rounds);
+            soak.await_calm();
+            upgrades += 1;
+        }
         requests += soak.churn_objects(rounds);
+        soak.await_calm();
+        requests += soak.drain_the_holder();
+        soak.await_calm();
         soak.lose_the_holder(rounds);
         soak.await_calm();
         rounds += 1;
-        warm = warm.or_else(|| (rounds == 3).then(|| come_to_rest().1));
+        warm = warm.or_else(|| (rounds == upgrades + 2).then(|| come_to_rest().1));
     }
     let (after, last) = come_to_rest();
-    println!("\nFIGURE soak: {rounds} rounds, {requests} requests, none failed; before {before:?}, after {after:?}");
-    println!("FIGURE soak: resident KiB of three machines {cold} before, {warm:?} after three rounds, {last} after");
+    println!("\nFIGURE soak: {rounds} rounds, {upgrades} with an upgrade, {requests} requests, none failed");
+    println!("FIGURE soak: before {before:?}, after {after:?}");
+    println!("FIGURE soak: resident KiB of three machines {cold} before, {warm:?} when warm, {last} after");
     // The first traffic brings in code and buffers that stay.
     assert!(last < warm.map_or(cold + 3 * 24 * 1024, |warm| warm + warm / 10));
 }

@@ -6,7 +6,7 @@
 use std::net::IpAddr;
 
 use aws_lc_rs::hmac;
-use loadline_model::AddressFilter;
+use loadline_model::{AddressFilter, ProbeReport};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u8 = 1;
@@ -48,6 +48,20 @@ pub(super) struct Message {
     pub passes_on: bool,
     /// The sender's pods whose deletion has just begun, each as a hash of its address.
     pub deleted_pods: Vec<u32>,
+    /// True if the sender needs only slow heartbeats from the receiver.
+    pub is_distant: bool,
+    /// The sender's neighbours that have missed several heartbeats, each as a hash of its name.
+    pub suspects: Vec<u32>,
+    pub probing: Probing,
+}
+
+/// Whether the sender probes members for the other machines.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Probing {
+    /// This datagram doesn't say.
+    Unsaid,
+    Alone,
+    Shared(ProbeReport),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +102,6 @@ impl Message {
         let (signed, tag) = datagram.split_last_chunk::<TAG_LENGTH>()?;
         hmac::verify(key, signed, tag).ok()?;
         // The zeroes stand in for the last fields, which earlier releases lack.
-        postcard::from_bytes(&[signed.strip_prefix(&[VERSION])?, &[0; 7]].concat()).ok()
+        postcard::from_bytes(&[signed.strip_prefix(&[VERSION])?, &[0; 10]].concat()).ok()
     }
 }

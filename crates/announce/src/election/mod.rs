@@ -1,34 +1,38 @@
 //! Which machine holds each address: a state machine with no I/O and no clock.
 //!
-//! Several times a second, every machine sends every other a heartbeat that says what it holds. An address stays with
-//! its holder while that is alive. For an address with no holder (an orphan), the machines are ranked by a hash: the
+//! Every machine sends every other heartbeats that say what it holds. An address stays with its holder while that is
+//! alive. For an address with no holder (an orphan), the machines are ranked by a hash: the
 //! first takes it at once, and each later one only after a further wait, so they need not agree on which of them are
 //! able to. If two machines hold one address, the hash decides which keeps it.
 
+mod beats;
 mod deleted_pods;
 #[cfg(fuzzing)]
 pub(crate) mod fuzz;
 mod leaving;
 mod message;
+mod neighbours;
 mod peer;
 mod roster;
+#[cfg(any(test, feature = "simulation"))]
+pub(crate) mod simulation;
 
 pub use deleted_pods::DeletedPods;
 pub use roster::Peers;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::hmac;
+use beats::Summary;
 use deleted_pods::Deletions;
-use loadline_model::{Machines, OtherMachine, Protocol, hash_bytes, hash_ip, mix};
-use message::{ADDRESSES_A_PAGE, Message, PODS_A_BEAT, Page, Stamp};
-use peer::{Peer, digest};
+use loadline_model::{Machines, OtherMachine, ProbeReport, ProbeReports, Protocol, hash_bytes, hash_ip, mix};
+use message::{Message, Stamp};
+use peer::Peer;
 use serde::{Deserialize, Serialize};
 
-/// This many heartbeats in a row must be lost for a machine to count as dead.
-const MISSED_BEATS_UNTIL_DEAD: u32 = 8;
 /// The wait for each rank. It is long enough for a better-ranked machine to take an orphan and say so.
 const RANK_WAIT: Duration = Duration::from_millis(100);
 /// The minimum wait for the first heartbeat of a new peer.
@@ -70,6 +74,10 @@ pub(crate) struct Output {
     pub to_announce: BTreeSet<IpAddr>,
     /// True if the holder of some address may have changed.
     pub changed: bool,
+    /// True if another machine's report on its probes has changed.
+    pub has_new_report: bool,
+    /// True if a heartbeat was due.
+    pub is_beat: bool,
     /// This is set if they have changed.
     pub deleted_pods: Option<DeletedPods>,
 }
@@ -84,6 +92,15 @@ pub(crate) struct Election {
     started: Instant,
     key: Option<hmac::Key>,
     peers: BTreeMap<String, Peer>,
+    /// For each address that other machines hold, the one with the best score, and that score.
+    other_holders: HashMap<IpAddr, (Arc<str>, u64)>,
+    /// True if a peer has come or gone since the last poll, or has said something new.
+    have_peers_changed: bool,
+    /// No peer is due before this time.
+    next_silence: Instant,
+    suspects: Vec<u32>,
+    told: Summary,
+    tells_all_until: Instant,
     fitness: BTreeMap<IpAddr, Fitness>,
     held: BTreeSet<IpAddr>,
     /// The addresses that this machine held when it lost contact. It takes them back unless another machine has them.
@@ -99,6 +116,8 @@ pub(crate) struct Election {
     pub answers_path_tests: bool,
     /// The pods that this machine vouches for, sorted.
     pub vouched: Vec<u32>,
+    /// `None` unless this machine probes members for the others.
+    pub probe_report: Option<ProbeReport>,
     beats: usize,
     sequence: u64,
     awake_since: Instant,
@@ -121,6 +140,13 @@ impl Election {
             leaving: BTreeSet::new(),
             deletions: Deletions::default(),
             vouched: Vec::new(),
+            probe_report: None,
+            other_holders: HashMap::new(),
+            have_peers_changed: false,
+            next_silence: now,
+            suspects: Vec::new(),
+            told: Summary::default(),
+            tells_all_until: now,
             beats: 0,
             key: None,
             peers: BTreeMap::new(),
@@ -145,8 +171,7 @@ impl Election {
         for (name, &address) in peers.machines.iter().filter(|(name, _)| **name != self.name).take(MAX_PEERS) {
             self.peers.entry(name.clone()).or_insert_with(|| Peer::new(name, address, true, due)).address = address;
         }
-        self.next_beat = now;
-        self.output.changed = true;
+        (self.next_beat, self.have_peers_changed) = (now, true);
     }
 
     /// Sets how well this machine could serve `ip`. With `None` it can't hold the address, and gives it up.
@@ -196,6 +221,7 @@ impl Election {
     /// Tells the other machines at once that these pods of this machine are being deleted.
     pub fn note_deleted(&mut self, pods: Vec<IpAddr>, now: Instant) {
         pods.into_iter().for_each(|ip| self.deletions.add_own(ip, now));
+        self.tell_all(now);
         self.next_beat = now;
     }
 
@@ -221,6 +247,11 @@ impl Election {
         self.peers.iter().filter(|(_, peer)| answers(peer)).map(|(name, _)| name.clone()).collect()
     }
 
+    pub fn probe_reports(&self) -> ProbeReports {
+        let report = |(name, peer): (&String, &Peer)| Some((name.clone(), peer.live.as_ref()?.probe_report.clone()?));
+        self.peers.iter().filter_map(report).collect()
+    }
+
     pub fn is_willing(&self, ip: IpAddr) -> bool {
         self.fitness.get(&ip).is_some_and(|fitness| *fitness != Fitness::Reluctant)
     }
@@ -234,11 +265,20 @@ impl Election {
     }
 
     pub fn holder(&self, ip: IpAddr) -> Option<&str> {
-        if self.holds(ip) { Some(&self.name) } else { self.other_holders(ip).next().map(|(name, _)| name.as_str()) }
+        if self.holds(ip) { Some(&self.name) } else { self.other_holders.get(&ip).map(|(name, _)| &**name) }
     }
 
-    fn other_holders(&self, ip: IpAddr) -> impl Iterator<Item = (&String, &Peer)> {
-        self.peers.iter().filter(move |(_, peer)| peer.live.as_ref().is_some_and(|live| live.held.contains(&ip)))
+    fn index_holders(&mut self) {
+        self.other_holders.clear();
+        for (name, peer) in &self.peers {
+            let Some(live) = peer.live.as_ref().filter(|live| !live.held.is_empty()) else { continue };
+            let name = Arc::<str>::from(name.as_str());
+            for (ip, score) in live.held.iter().map(|ip| (*ip, score(peer.hash, *ip))) {
+                if self.other_holders.get(&ip).is_none_or(|(_, best)| score > *best) {
+                    self.other_holders.insert(ip, (Arc::clone(&name), score));
+                }
+            }
+        }
     }
 
     pub fn handle_datagram(&mut self, source: SocketAddr, datagram: &[u8], now: Instant) {
@@ -247,29 +287,33 @@ impl Election {
         if message.from == self.name || (self.peers.len() >= MAX_PEERS && !self.peers.contains_key(&message.from)) {
             return;
         }
-        // An echo may be delayed by `dead_after` in each direction. Messages that were queued during a freeze are
-        // stale.
-        let oldest = self
-            .stamp(now)
-            .millis
-            .saturating_sub(2 * self.dead_after.as_millis() as u64)
-            .max(self.stamp(self.awake_since).millis);
-        let (was_alone, due) =
-            (self.peers.values().all(|peer| peer.live.is_none() && peer.is_silent(now)), now + self.dead_after);
+        let (millis, awake_since) = (self.stamp(now).millis, self.stamp(self.awake_since).millis);
+        let (patience, due) = (self.patience(), now + self.dead_after);
+        let was_alone = self.peers.values().all(|peer| peer.live.is_none() && peer.is_silent(now));
         // A sender that the roster lacks is answered too: this machine's roster may be stale, and a new machine that
         // heard nothing would take every address.
-        let peer =
-            self.peers.entry(message.from.clone()).or_insert_with(|| Peer::new(&message.from, source, false, due));
+        let peer = self.peers.entry(message.from.clone()).or_insert_with(|| {
+            self.have_peers_changed = true;
+            Peer::new(&message.from, source, false, due)
+        });
+        // An echo may be delayed in each direction for as long as a live machine may be silent. Messages that were
+        // queued during a freeze are stale.
+        let delay = self.dead_after + if peer.is_alive_in(message.stamp.run) { patience } else { Duration::ZERO };
+        let oldest = millis.saturating_sub(2 * delay.as_millis() as u64).max(awake_since);
         let Some(echo) = message.echo.filter(|echo| echo.run == self.run && echo.millis >= oldest) else {
             // The message may be a replay. Echo its stamp anyway, so that the sender can accept this machine's
             // messages.
             if peer.live.is_none() {
                 peer.stamp = Some(message.stamp);
             }
-            return;
+            peer.contact.asks_until = Some(due);
+            return peer.doubt(now, self.dead_after);
         };
-        let changes = peer.hear(&message, echo.millis, now, due);
-        self.output.changed |= changes.changed;
+        let next_due = if peer.contact.is_neighbour { due } else { due + patience };
+        let Some(changes) = peer.hear(&message, echo.millis, now, next_due) else { return };
+        peer.contact.asks_until = (!message.is_distant).then_some(due);
+        self.have_peers_changed |= changes.changed;
+        self.output.has_new_report |= changes.has_new_report;
         self.deletions.hear(&message.deleted_pods, now);
         if changes.joined {
             tracing::info!(machine = message.from, "a machine is up");
@@ -281,6 +325,7 @@ impl Election {
                 self.suspend_addresses(now);
             }
         }
+        self.hear_of_suspects(&message.suspects, now);
     }
 
     /// Releases every address until the other machines have been heard.
@@ -322,28 +367,42 @@ impl Election {
             );
             self.peers.values_mut().for_each(|peer| peer.live = None);
             self.suspend_addresses(now);
-            self.awake_since = now;
+            (self.awake_since, self.have_peers_changed) = (now, true);
         }
         self.last_poll = now;
     }
 
     pub fn deadline(&self) -> Instant {
         let waiting = (!self.orphans.is_empty()).then(|| self.last_poll + RANK_WAIT / 5);
-        let silences = self.peers.values().filter(|peer| peer.live.is_some()).map(|peer| peer.due);
-        waiting.into_iter().chain(silences).fold(self.next_beat, Instant::min)
+        waiting.into_iter().fold(self.next_beat.min(self.next_silence), Instant::min)
+    }
+
+    fn notice_silences(&mut self, now: Instant) {
+        self.next_silence = now + self.dead_after;
+        self.peers.retain(|name, peer| {
+            if peer.live.is_some() && !peer.is_silent(now) {
+                self.next_silence = self.next_silence.min(peer.due);
+            } else if peer.live.take().is_some() {
+                tracing::warn!(machine = name, "a machine has gone silent");
+                self.have_peers_changed = true;
+            }
+            let is_kept = peer.listed || !peer.is_silent(now);
+            self.have_peers_changed |= !is_kept;
+            is_kept
+        });
     }
 
     pub fn poll(&mut self, now: Instant) -> Output {
         self.notice_freeze(now);
-        for (name, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.is_silent(now)) {
-            if peer.live.take().is_some() {
-                tracing::warn!(machine = name, "a machine has gone silent");
-                self.output.changed = true;
-            }
+        // No peer's time is ever set to less than `dead_after` from now, so a look at each heartbeat finds it in time.
+        if now >= self.next_beat.min(self.next_silence) {
+            self.notice_silences(now);
         }
-        let known = self.peers.len();
-        self.peers.retain(|_, peer| peer.listed || !peer.is_silent(now));
-        self.output.changed |= self.peers.len() < known;
+        if std::mem::take(&mut self.have_peers_changed) {
+            self.choose_neighbours(now);
+            self.index_holders();
+            self.output.changed = true;
+        }
         self.resume_addresses(now);
         if self.output.changed {
             self.review(now);
@@ -361,10 +420,10 @@ impl Election {
         let (contested, lost): (Vec<IpAddr>, Vec<IpAddr>) = self
             .held
             .iter()
-            .filter(|ip| !self.fitness.contains_key(ip) || self.other_holders(**ip).next().is_some())
+            .filter(|ip| !self.fitness.contains_key(ip) || self.other_holders.contains_key(ip))
             .partition(|&&ip| {
                 self.fitness.contains_key(&ip)
-                    && self.other_holders(ip).all(|(_, peer)| score(peer.hash, ip) < score(self.hash, ip))
+                    && self.other_holders.get(&ip).is_none_or(|(_, best)| *best < score(self.hash, ip))
             });
         self.output.to_announce.extend(contested);
         let has_standby = self.peers.values().any(|peer| peer.live.as_ref().is_some_and(|live| live.standing_by));
@@ -378,6 +437,9 @@ impl Election {
     }
 
     fn take_orphans(&mut self, now: Instant) {
+        if self.orphans.is_empty() {
+            return;
+        }
         if !self.suspended.is_empty() || !self.peers.values().all(|peer| peer.is_accounted_for(now)) {
             return self.orphans.values_mut().for_each(|since| *since = now);
         }
@@ -404,63 +466,10 @@ impl Election {
     fn stamp(&self, now: Instant) -> Stamp {
         Stamp { run: self.run, millis: (now - self.started).as_millis() as u64 }
     }
-
-    fn send_beats(&mut self, now: Instant) {
-        (self.next_beat, self.beats) = (now + self.dead_after / MISSED_BEATS_UNTIL_DEAD, self.beats + 1);
-        let untold = std::mem::take(&mut self.untold);
-        let Some(key) = self.key.as_ref().filter(|_| !self.peers.is_empty()) else { return };
-        let needs_pages = !untold.is_empty() || self.peers.values().any(|peer| peer.wants_pages);
-        let pages = if needs_pages { pages(&self.held) } else { Vec::new() };
-        let news: Vec<&Page> = pages.iter().filter(|page| untold.iter().any(|ip| page.covers(*ip))).collect();
-        let (stamp, digest) = (self.stamp(now), digest(&self.held));
-        let standing_by = self.fitness.values().any(|fitness| *fitness != Fitness::Reluctant);
-        let vouched =
-            self.vouched.chunks(PODS_A_BEAT).nth(self.beats % self.vouched.len().div_ceil(PODS_A_BEAT).max(1));
-        let kept = (!self.leaving.is_empty()).then(|| self.leaving.iter().copied().collect());
-        for peer in self.peers.values_mut() {
-            let mut due: Vec<Option<&Page>> = match std::mem::take(&mut peer.wants_pages) {
-                true => pages.iter().map(Some).collect(),
-                false => news.iter().copied().map(Some).collect(),
-            };
-            due.resize(due.len().max(1), None);
-            for page in due {
-                self.sequence += 1;
-                let message = Message {
-                    from: self.name.clone(),
-                    stamp,
-                    sequence: self.sequence,
-                    echo: peer.stamp,
-                    standing_by,
-                    digest,
-                    wants_pages: peer.lacks_pages(),
-                    page: page.cloned(),
-                    takes_direct: self.takes_direct,
-                    answers_path_tests: self.answers_path_tests,
-                    is_waking: !self.suspended.is_empty(),
-                    vouched: vouched.filter(|_| page.is_none()).unwrap_or_default().to_vec(),
-                    kept,
-                    passes_on: self.takes_direct,
-                    deleted_pods: if page.is_none() { self.deletions.to_tell() } else { Vec::new() },
-                };
-                self.output.datagrams.extend(message.seal(key).map(|datagram| (peer.address, datagram)));
-            }
-        }
-    }
 }
 
 fn score(machine: u64, ip: IpAddr) -> u64 {
     mix(machine ^ hash_ip(ip))
-}
-
-/// Splits the held addresses into pages whose ranges together cover every possible address.
-fn pages(held: &BTreeSet<IpAddr>) -> Vec<Page> {
-    let held: Vec<IpAddr> = held.iter().copied().collect();
-    let page = |start: usize| Page {
-        from: held.get(start).copied().filter(|_| start > 0),
-        before: held.get(start + ADDRESSES_A_PAGE).copied(),
-        held: held[start..].iter().copied().take(ADDRESSES_A_PAGE).collect(),
-    };
-    (0..held.len().max(1)).step_by(ADDRESSES_A_PAGE).map(page).collect()
 }
 
 #[cfg(test)]

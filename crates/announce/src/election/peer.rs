@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use loadline_model::{AddressFilter, hash_bytes, hash_ip};
+use loadline_model::{AddressFilter, ProbeReport, hash_bytes, hash_ip};
 
-use super::message::{Message, Stamp};
+use super::message::{Message, Probing, Stamp};
+use super::neighbours::Contact;
 
 const VOUCHED_FOR: Duration = Duration::from_secs(5);
 
@@ -18,6 +19,7 @@ pub(super) struct Peer {
     pub listed: bool,
     /// When the peer counts as dead, unless a valid message arrives first.
     pub due: Instant,
+    pub contact: Contact,
     /// The peer's latest stamp, which this machine echoes.
     pub stamp: Option<Stamp>,
     /// `None` unless the peer is alive.
@@ -46,13 +48,15 @@ pub(super) struct LiveState {
     pub passes_on: bool,
     /// The pods that the peer vouches for, each with when it last did.
     pub vouched: BTreeMap<u32, Instant>,
+    /// `None` unless the peer shares its probes.
+    pub probe_report: Option<ProbeReport>,
 }
 
 /// What a message changed.
-#[derive(Default)]
 pub(super) struct Changes {
     pub joined: bool,
     pub changed: bool,
+    pub has_new_report: bool,
 }
 
 pub(super) fn digest<'a>(addresses: impl IntoIterator<Item = &'a IpAddr>) -> u64 {
@@ -66,6 +70,7 @@ impl Peer {
             hash: hash_bytes(name.as_bytes()),
             listed,
             due,
+            contact: Contact::default(),
             stamp: None,
             live: None,
             wants_pages: false,
@@ -87,17 +92,21 @@ impl Peer {
         self.live.as_ref().map_or(self.is_silent(now), |live| live.known)
     }
 
+    pub fn is_alive_in(&self, run: u64) -> bool {
+        self.live.as_ref().is_some_and(|live| live.run == run)
+    }
+
     pub fn lacks_pages(&self) -> bool {
         self.live.as_ref().is_some_and(|live| live.own_digest != live.stated_digest)
     }
 
     /// Applies a message that echoes this machine's stamp of `echoed` milliseconds, unless a later one has arrived.
-    pub fn hear(&mut self, message: &Message, echoed: u64, now: Instant, due: Instant) -> Changes {
+    pub fn hear(&mut self, message: &Message, echoed: u64, now: Instant, due: Instant) -> Option<Changes> {
         let run = message.stamp.run;
         let is_later =
             |live: &LiveState| if live.run == run { message.sequence > live.sequence } else { echoed > live.echoed };
         if !self.live.as_ref().is_none_or(is_later) {
-            return Changes::default();
+            return None;
         }
         (self.due, self.stamp) = (due, Some(message.stamp));
         self.wants_pages |= message.wants_pages;
@@ -118,6 +127,7 @@ impl Peer {
             kept: None,
             passes_on: false,
             vouched: BTreeMap::new(),
+            probe_report: None,
         });
         let before = (live.standing_by, live.own_digest, live.known, live.is_waking);
         (live.sequence, live.echoed) = (message.sequence, echoed);
@@ -137,9 +147,19 @@ impl Peer {
             live.own_digest ^= digest(page.held.iter().filter(|ip| live.held.insert(**ip)));
         }
         live.known |= live.own_digest == live.stated_digest;
-        Changes {
+        let report = match &message.probing {
+            Probing::Unsaid => live.probe_report.as_ref(),
+            Probing::Alone => None,
+            Probing::Shared(report) => Some(report),
+        };
+        let has_new_report = report != live.probe_report.as_ref();
+        if has_new_report {
+            live.probe_report = report.cloned();
+        }
+        Some(Changes {
             joined,
             changed: joined || has_turned || before != (live.standing_by, live.own_digest, live.known, live.is_waking),
-        }
+            has_new_report,
+        })
     }
 }

@@ -1,81 +1,7 @@
-//! Machines on a simulated network, in virtual time.
-
-use std::net::Ipv4Addr;
-
+use super::simulation::{Network, socket};
 use super::*;
 
-const STEP: Duration = Duration::from_millis(10);
-
-const DEAD_AFTER: Duration = Duration::from_millis(400);
-
-struct Network {
-    now: Instant,
-    machines: Vec<Election>,
-    addresses: Vec<IpAddr>,
-    /// The machines that are not polled and receive nothing.
-    stopped: BTreeSet<usize>,
-    /// The machines that run, but can't send or receive.
-    cut_off: BTreeSet<usize>,
-    loss_percent: u64,
-    /// Every datagram so far, with its sender and receiver.
-    sent: Vec<(usize, usize, Vec<u8>)>,
-    announced: Vec<(usize, IpAddr)>,
-}
-
-fn socket(index: usize) -> SocketAddr {
-    (Ipv4Addr::LOCALHOST, index as u16).into()
-}
-
 impl Network {
-    fn settled(machines: usize, addresses: u32) -> Self {
-        let now = Instant::now();
-        let mut network = Self {
-            now,
-            machines: (0..machines).map(|index| Election::new(String::new(), index as u64, DEAD_AFTER, now)).collect(),
-            addresses: (0..addresses).map(|number| Ipv4Addr::from_bits(0xc612_0000 + number).into()).collect(),
-            stopped: BTreeSet::new(),
-            cut_off: BTreeSet::new(),
-            loss_percent: 0,
-            sent: Vec::new(),
-            announced: Vec::new(),
-        };
-        (0..machines).for_each(|index| network.start(index, b"secret"));
-        network.run(2000);
-        network
-    }
-
-    fn start(&mut self, index: usize, secret: &[u8]) {
-        let mut machine =
-            Election::new(format!("m{index}"), mix((self.sent.len() + index) as u64), DEAD_AFTER, self.now);
-        let machines = (0..self.machines.len()).map(|index| (format!("m{index}"), socket(index))).collect();
-        machine.set_peers(&Peers { secret: secret.into(), machines }, self.now);
-        self.addresses.iter().for_each(|ip| machine.set_fitness(*ip, Some(Fitness::Whole)));
-        self.machines[index] = machine;
-        self.stopped.remove(&index);
-    }
-
-    fn run(&mut self, millis: u32) {
-        for _ in 0..millis / 10 {
-            self.now += STEP;
-            for from in (0..self.machines.len()).filter(|index| !self.stopped.contains(index)) {
-                let output = self.machines[from].poll(self.now);
-                self.announced.extend(output.to_announce.into_iter().map(|ip| (from, ip)));
-                for (address, datagram) in output.datagrams {
-                    let to = usize::from(address.port());
-                    let lost = mix(self.sent.len() as u64) % 100 < self.loss_percent;
-                    if !(lost
-                        || self.stopped.contains(&to)
-                        || self.cut_off.contains(&to)
-                        || self.cut_off.contains(&from))
-                    {
-                        self.machines[to].handle_datagram(socket(from), &datagram, self.now);
-                    }
-                    self.sent.push((from, to, datagram));
-                }
-            }
-        }
-    }
-
     /// The one running machine that holds each address.
     #[track_caller]
     fn holders(&self) -> Vec<usize> {
@@ -250,4 +176,100 @@ fn a_pod_counts_once_every_live_machine_vouches_for_it() {
     network.run(1000);
     assert_eq!(network.machines[0].vouched_by_all(), (1..1000).collect());
     assert!(network.sent.iter().all(|(_, _, datagram)| datagram.len() <= 1232));
+}
+
+const LARGE: usize = 40;
+
+/// The ring's order, starting from machine 0.
+fn ring() -> Vec<usize> {
+    let (mut order, hash) = (Vec::from_iter(0..LARGE), |index| hash_bytes(format!("m{index}").as_bytes()));
+    order.sort_by_key(|index| hash(*index).wrapping_sub(hash(0)));
+    order
+}
+
+#[test]
+fn in_a_large_fleet_a_machine_sends_fast_heartbeats_to_six_others() {
+    let mut network = Network::settled(LARGE, 100);
+    network.sent.clear();
+    network.run(4000);
+    let count = |to: usize| network.sent.iter().filter(|sent| (sent.0, sent.1) == (0, to)).count();
+    let counts: Vec<usize> = ring().into_iter().skip(1).map(count).collect();
+    assert_eq!(counts, [&[80; 3][..], &[2; LARGE - 7], &[80; 3]].concat());
+}
+
+#[test]
+fn in_a_large_fleet_all_notice_a_death_and_only_its_addresses_move() {
+    let mut network = Network::settled(LARGE, 400);
+    let before = network.holders();
+    network.stopped.insert(0);
+    network.run(700);
+    assert!(network.machines[1..].iter().all(|machine| !machine.machines()["m0"].is_alive));
+    let after = network.holders();
+    assert!(before.contains(&0) && before.iter().zip(&after).all(|(before, after)| before == after || *before == 0));
+    network.start(0, b"secret");
+    network.run(3000);
+    assert_eq!(network.holders(), after);
+    assert!(network.machines.iter().all(|machine| machine.machines().values().all(|other| other.is_alive)));
+}
+
+#[test]
+fn machines_that_die_with_all_their_neighbours_are_noticed_as_soon() {
+    let mut network = Network::settled(LARGE, 400);
+    network.stopped.extend(&ring()[..LARGE / 2]);
+    network.run(1200);
+    assert_eq!(network.holders().len(), 400);
+}
+
+#[test]
+fn a_machine_that_only_one_neighbour_cannot_hear_stays_alive_for_the_rest() {
+    let mut network = Network::settled(LARGE, 0);
+    let neighbour = ring()[1];
+    network.broken_links.insert((0, neighbour));
+    for _ in 0..300 {
+        network.run(10);
+        let mut others = (1..LARGE).filter(|index| *index != neighbour);
+        assert!(others.all(|index| network.machines[index].machines()["m0"].is_alive));
+    }
+    assert!(!network.machines[neighbour].machines()["m0"].is_alive);
+}
+
+#[test]
+fn in_a_large_fleet_neither_loss_nor_a_new_process_moves_anything() {
+    let mut network = Network::settled(LARGE, 200);
+    let (before, state) = (network.holders(), network.machines[1].state(network.now));
+    network.start(1, b"secret");
+    network.machines[1].take_over(state, network.now);
+    network.run(1000);
+    network.announced.clear();
+    network.loss_percent = 5;
+    network.run(10_000);
+    assert_eq!((network.holders(), network.announced), (before, vec![]));
+}
+
+#[test]
+fn a_machine_that_was_cut_off_from_a_large_fleet_takes_nothing_back() {
+    let mut network = Network::settled(LARGE, 200);
+    network.cut_off.insert(2);
+    network.run(3000);
+    network.stopped.insert(2);
+    let meanwhile = network.holders();
+    network.stopped.clear();
+    network.cut_off.clear();
+    network.run(1500);
+    assert_eq!(network.holders(), meanwhile);
+}
+
+#[test]
+fn a_report_and_vouched_pods_reach_every_machine_in_datagrams_that_fit() {
+    let mut network = Network::settled(LARGE, 0);
+    let report = ProbeReport::of((0..200).map(|number| u32::MAX - number));
+    network.machines.iter_mut().for_each(|machine| machine.vouched = (0..300).map(|pod| u32::MAX - pod).collect());
+    network.machines[0].probe_report = Some(report.clone());
+    network.run(60);
+    assert!(
+        network.machines[1..].iter().all(|machine| machine.probe_reports() == [("m0".into(), report.clone())].into())
+    );
+    network.run(2100);
+    assert_eq!(network.machines[5].vouched_by_all().len(), 300);
+    assert!(network.sent.iter().all(|(_, _, datagram)| datagram.len() <= 1232 - 230));
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
-use loadline_model::{AddressFilter, AddressPlan};
+use loadline_model::{AddressFilter, AddressPlan, ProbeReport};
 use rtnetlink::MulticastGroup;
 use tokio::net::UdpSocket;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
@@ -32,6 +32,11 @@ use crate::routes::{Routes, lock_table};
 const UNHELD_GRACE: Duration = Duration::from_millis(2600);
 /// How often routes and rules that another program removed are put back.
 const REPAIR: Duration = Duration::from_secs(10);
+/// How many queued heartbeats are read before the election is polled. A poll may review every address.
+const DATAGRAMS_A_TURN: usize = 1024;
+/// The kernel caps this at `rmem_max`. A fleet of hundreds may answer all at once.
+const RECEIVE_BUFFER: usize = 4 << 20;
+const MAX_DATAGRAM: usize = 1500;
 
 pub(crate) struct Task {
     machine: String,
@@ -43,6 +48,7 @@ pub(crate) struct Task {
     link_changes: BoxStream<'static, ()>,
     interfaces: Arc<Interfaces>,
     election: Election,
+    own_report: Option<watch::Receiver<ProbeReport>>,
     responder: Responder,
     speaker: Speaker,
     sessions: watch::Receiver<PeerStates>,
@@ -94,13 +100,16 @@ impl Task {
         let groups = [MulticastGroup::Link, MulticastGroup::Ipv4Ifaddr, MulticastGroup::Ipv6Ifaddr];
         let (connection, _, notices) = rtnetlink::new_multicast_connection(&groups)?;
         tokio::spawn(connection);
-        let register =
-            |socket: std::net::UdpSocket| socket.set_nonblocking(true).and_then(|()| UdpSocket::from_std(socket));
+        let register = |socket: std::net::UdpSocket| {
+            socket2::SockRef::from(&socket).set_recv_buffer_size(RECEIVE_BUFFER)?;
+            socket.set_nonblocking(true).and_then(|()| UdpSocket::from_std(socket))
+        };
         let mut run = [0; 8];
         aws_lc_rs::rand::fill(&mut run).map_err(|_| io::Error::other("no random numbers"))?;
         let now = Instant::now();
         Ok(Self {
             election: Election::new(options.machine.clone(), u64::from_ne_bytes(run), options.dead_after, now),
+            own_report: None,
             speaker: Speaker::new(options.machine.clone(), published.bgp.clone()),
             sessions: published.bgp.subscribe(),
             is_speaker_stale: false,
@@ -129,7 +138,7 @@ impl Task {
 
     pub async fn run(mut self, mut commands: UnboundedReceiver<Command>) {
         self.read_interfaces().await;
-        let mut datagram = [0; 1500];
+        let mut datagram = [0; MAX_DATAGRAM];
         loop {
             let deadline = [self.responder.deadline(), self.next_report]
                 .into_iter()
@@ -229,9 +238,14 @@ impl Task {
                 addresses.into_iter().for_each(|ip| self.election.stop_keeping(ip, protocols));
             }
             Command::DeletedPods(pods) => self.election.note_deleted(pods, Instant::now()),
+            Command::ShareProbes(mut own) => {
+                own.mark_changed();
+                self.own_report = Some(own);
+            }
             Command::Sweep => self.sweep().await,
             Command::Withdraw | Command::Stop(_) | Command::HandOver(_) => {
                 (self.withdrawn, self.is_speaker_stale) = (true, true);
+                (self.own_report, self.election.probe_report) = (None, None);
                 self.addresses
                     .keys()
                     .copied()
@@ -285,6 +299,10 @@ impl Task {
         if self.is_taking_over {
             return;
         }
+        self.read_queued();
+        if let Some(own) = self.own_report.as_mut().filter(|own| own.has_changed().unwrap_or(false)) {
+            self.election.probe_report = Some(own.borrow_and_update().clone());
+        }
         let now = Instant::now();
         let output = self.election.poll(now);
         for (peer, datagram) in output.datagrams {
@@ -298,11 +316,25 @@ impl Task {
         output.to_announce.into_iter().for_each(|ip| self.responder.announce(ip, now));
         self.responder.poll(now, self.election.held());
         self.is_speaker_stale |= output.changed;
-        if !self.election.vouched.is_empty() {
+        if output.changed || output.has_new_report {
+            let reports = self.election.probe_reports();
+            if *self.published.probe_reports.borrow() != reports {
+                self.published.probe_reports.send_replace(reports);
+            }
+        }
+        if output.is_beat && !self.election.vouched.is_empty() {
             self.published.vouched.send_replace(self.election.vouched_by_all());
         }
         if output.changed || self.next_report.is_some_and(|due| due <= now) {
             self.report(now);
+        }
+    }
+
+    fn read_queued(&mut self) {
+        let (Some(socket), mut datagram) = (&self.socket, [0; MAX_DATAGRAM]) else { return };
+        for _ in 0..DATAGRAMS_A_TURN {
+            let Ok((length, source)) = socket.try_recv_from(&mut datagram) else { return };
+            self.election.handle_datagram(source, &datagram[..length], Instant::now());
         }
     }
 

@@ -1,6 +1,7 @@
 //! The counters and faults that the kernel path reports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use loadline_members::Moment;
@@ -58,6 +59,17 @@ impl Kernel {
     /// How many flows the last sweep found, and how many there is room for; `None` if the kernel path doesn't forward.
     pub fn flows(&self) -> Option<(u64, u64)> {
         self.options.forwards.then(|| (self.shared.flows.load(Relaxed), self.options.flows.into()))
+    }
+
+    /// The members that have left a SYN unanswered at the last sweep, each with its listener.
+    pub fn take_unanswered(&self) -> Vec<(ListenerKey, SocketAddr)> {
+        let unanswered = std::mem::take(&mut *self.shared.unanswered());
+        let ids: HashSet<u64> = unanswered.iter().map(|(listener, _)| *listener).collect();
+        let listeners = self.listeners.iter().take_while(|_| !ids.is_empty());
+        let affected = listeners.filter(|(key, _)| ids.contains(&listener_id(**key)));
+        let members = affected.flat_map(|(key, listener)| listener.written.members.iter().map(move |one| (*key, one)));
+        let silent = members.filter(|(_, (id, _))| unanswered.contains(&(id.listener, id.member)));
+        silent.map(|(key, (_, member))| (key, address(member))).collect()
     }
 
     /// For each machine, the fault that keeps a listener's clients from being forwarded directly to its pods.

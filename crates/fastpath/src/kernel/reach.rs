@@ -14,6 +14,8 @@ use crate::loader::Tables;
 
 /// How many members' routes are looked up in one tick, so that a change of routes doesn't stall the control loop.
 const LOOKUPS_A_TICK: usize = 2000;
+/// How many machines' routes are looked up again in one tick, though no notice has reported a change.
+const MACHINES_A_TICK: usize = 32;
 
 /// What is in the map of routes. A host may be both a member and a machine.
 #[derive(Default)]
@@ -24,6 +26,7 @@ pub(super) struct Routes {
     /// The machines that get every packet through the tunnel, though their MAC address is known.
     tunnelled: BTreeSet<IpAddr>,
     stale: BTreeSet<IpAddr>,
+    ticks: usize,
 }
 
 impl Routes {
@@ -111,11 +114,13 @@ impl Kernel {
         }
     }
 
-    /// Looks up the routes to the other machines, and returns whether one has become reachable. This is done on every
-    /// tick, since no notice reports a change of a path's MTU.
-    ///
-    /// A route stays while its machine is known, since flows need it as soon as a link is back.
+    /// Looks up the routes to the other machines, and returns whether one has become reachable.
     pub(super) fn follow_machines(&mut self) -> bool {
+        self.follow_every_nth_machine(1)
+    }
+
+    /// A route stays while its machine is known, since flows need it as soon as a link is back.
+    fn follow_every_nth_machine(&mut self, turns: usize) -> bool {
         let addresses = self.machines.values().map(|machine| machine.address);
         let wanted: BTreeSet<IpAddr> =
             addresses.filter(|_| self.options.forwards && self.network.tunnel().is_some()).collect();
@@ -124,7 +129,7 @@ impl Kernel {
             self.routes.write(&self.tables, host);
         }
         let mut is_news = false;
-        for host in wanted {
+        for host in wanted.into_iter().skip(self.routes.ticks % turns).step_by(turns) {
             let Some(route) = self.network.route_to_machine(host, self.options.direct == Direct::Auto) else {
                 continue;
             };
@@ -166,7 +171,10 @@ impl Kernel {
             self.paths.sides = None;
             self.routes.stale.extend(self.routes.members.keys());
         }
-        affects_all |= self.follow_machines();
+        // No notice reports a change of a path's MTU.
+        let turns = if changes.routes || changes.links { 1 } else { self.machines.len().div_ceil(MACHINES_A_TICK) };
+        self.routes.ticks += 1;
+        affects_all |= self.follow_every_nth_machine(turns.max(1));
 
         let mut turned = Vec::new();
         for host in std::iter::from_fn(|| self.routes.stale.pop_first()).take(LOOKUPS_A_TICK).collect::<Vec<_>>() {

@@ -28,6 +28,9 @@ use crate::table::Table;
 const ROUND: Duration = Duration::from_millis(400);
 /// Another machine's test is forgotten after this many rounds with no question.
 const ROUNDS_KEPT: u32 = 20;
+/// Up to this many paths are tested in every round. With more, each rests for a while after a test that confirms its
+/// verdict, so that about this many are tested in a round.
+const PATHS_A_ROUND: usize = 16;
 
 /// A flag in a question: clients also arrive by the default route.
 const HAS_FAR_CLIENTS: u8 = 1;
@@ -94,6 +97,8 @@ struct OwnTest {
     /// The arrival counts when the last question was sent; `None` if none was sent.
     asked_at: Option<[u32; 4]>,
     verdict: Verdict,
+    /// How many rounds pass before the next question.
+    rest: usize,
 }
 
 #[derive(Default)]
@@ -148,6 +153,7 @@ impl Worker {
             config.machines.contains_key(machine) && config.sides.iter().any(|side| side.client == *client)
         };
         self.own_tests.extract_if(.., |path, _| !is_wanted(path)).for_each(|(_, test)| self.tests.remove(&test.token));
+        let turns = (config.machines.len() * config.sides.len()).div_ceil(PATHS_A_ROUND);
         for (&machine, route) in &config.machines {
             for side in &config.sides {
                 let path = (machine, side.client);
@@ -156,16 +162,27 @@ impl Worker {
                     getrandom(&mut token, GetRandomFlags::empty())?;
                     let token = u64::from_ne_bytes(token);
                     self.tests.ensure(&token)?;
-                    self.own_tests.insert(path, OwnTest { token, asked_at: None, verdict: Verdict::default() });
+                    self.own_tests
+                        .insert(path, OwnTest { token, asked_at: None, verdict: Verdict::default(), rest: 0 });
                 }
                 let Some(state) = self.own_tests.get_mut(&path) else { continue };
+                if state.rest > 0 {
+                    state.rest -= 1;
+                    continue;
+                }
                 let Some((route, test)) = route.zip(self.tests.get(&state.token).pop()) else {
                     state.asked_at = None;
                     state.verdict.pause();
                     continue;
                 };
                 if let Some(before) = state.asked_at.replace(test.arrived) {
-                    state.verdict.note(judge(before, &test, route.has_macs != 0));
+                    let found = judge(before, &test, route.has_macs != 0);
+                    state.verdict.note(found);
+                    if turns > 1 && found == state.verdict.fault {
+                        // The rests differ, so that the paths' tests drift apart.
+                        (state.asked_at, state.rest) = (None, turns / 2 + state.token as usize % turns);
+                        continue;
+                    }
                 }
                 let flags = if side.has_far_clients { HAS_FAR_CLIENTS } else { 0 };
                 let packet =

@@ -14,6 +14,8 @@ use super::view::{Health, State};
 const PAUSE: Duration = Duration::from_secs(1);
 /// The pause grows by this for each balancer and route, which keeps the rounds at about a percent of a core.
 const PAUSE_FOR_EACH: Duration = Duration::from_micros(200);
+/// It also grows by this for each other machine, since each is asked in every round.
+const PAUSE_FOR_A_MACHINE: Duration = Duration::from_millis(10);
 /// How long a verdict must differ from the condition before that changes. A failover or a rollout takes less.
 const HOLD: Duration = Duration::from_millis(1500);
 /// How long a thing must serve before an Event says so. Until then, a fault that returns has no new Event.
@@ -46,7 +48,8 @@ struct Published(BTreeMap<Owner, Track>);
 pub async fn follow(fleet: Fleet, news: mpsc::Sender<Vec<News>>) -> Result<(), Gone> {
     let (mut published, mut silent) = (Published::default(), BTreeSet::new());
     loop {
-        sleep(PAUSE + PAUSE_FOR_EACH * published.0.len() as u32).await;
+        let machines = fleet.heard.borrow().len() as u32;
+        sleep(PAUSE + PAUSE_FOR_EACH * published.0.len() as u32 + PAUSE_FOR_A_MACHINE * machines).await;
         let (leads, is_cluster) = fleet.asker.ask(|_, source| (source.leader, source.age.is_some())).await?;
         let mut verdicts = BTreeMap::new();
         if leads && let Some(mut judged) = fleet.asker.verdicts().await? {

@@ -63,8 +63,10 @@ pub struct Bound {
     pub listener: Arc<Listener>,
     /// Why the listener has no sockets.
     pub error: Option<String>,
-    /// The socket that the listener's clients are steered to, if it could not bind its own port.
-    steered: Option<OwnedFd>,
+    /// The socket that the listener's clients are steered to, if it has none on its own port.
+    steered: Option<Arc<OwnedFd>>,
+    /// That socket was opened for a range of ports.
+    serves_range: bool,
 }
 
 impl DataPlane {
@@ -164,7 +166,7 @@ impl DataPlane {
             let bound = listeners.entry(planned.socket).or_insert_with(|| {
                 let listener = Arc::new(Listener::with_routes(planned, table, &limiter, &self.prober));
                 self.listeners.insert(planned.socket, Arc::clone(&listener));
-                Bound { listener, error: None, steered: None }
+                Bound { listener, error: None, steered: None, serves_range: false }
             });
             let is_edited = former_listeners.next() != Some((planned, table)) && !is_new;
             if is_edited {
@@ -188,23 +190,31 @@ impl DataPlane {
     fn listen(&mut self, bound: &mut Bound, plan: &ListenerPlan, is_new: bool) -> io::Result<()> {
         let key = plan.socket;
         let can_steer = self.kernel_path.kernel.as_ref().is_some_and(|kernel| kernel.guards(key.address.ip()));
-        if is_new || bound.error.is_some() || (plan.range.is_some() && bound.steered.is_none()) {
+        if is_new || bound.error.is_some() || (plan.range.is_some() && !bound.serves_range) {
             if !is_new {
                 self.proxy.close(&[key]);
             }
             bound.steered = None;
-            match plan.range.is_none().then(|| self.proxy.open(&bound.listener)) {
-                Some(Err(error)) if error.kind() == io::ErrorKind::AddrInUse && can_steer => {
-                    bound.steered = Some(self.proxy.open_steered(&bound.listener)?);
-                }
-                Some(opened) => opened?,
-                None if can_steer => bound.steered = Some(self.proxy.open_steered(&bound.listener)?),
-                None => return Err(io::Error::other(format!("cannot listen on {key}: {RANGE_NEEDS}"))),
-            }
+            bound.steered = self.open(&bound.listener, plan, can_steer)?;
+            bound.serves_range = plan.range.is_some();
         }
         match self.kernel_path.kernel.as_mut().filter(|_| !key.address.ip().is_loopback()) {
-            Some(kernel) => kernel.set_listener(plan, candidates(&bound.listener), bound.steered.as_ref()),
+            Some(kernel) => kernel.set_listener(plan, candidates(&bound.listener), bound.steered.as_deref()),
             None => Ok(()),
+        }
+    }
+
+    /// Returns the socket that the listener's clients must be steered to, if any.
+    fn open(&self, listener: &Arc<Listener>, plan: &ListenerPlan, can_steer: bool) -> io::Result<Option<Arc<OwnedFd>>> {
+        let steered = || self.proxy.open_steered(listener).map(Arc::new).map(Some);
+        match plan.range {
+            Some(_) if can_steer => steered(),
+            Some(_) => Err(io::Error::other(format!("cannot listen on {}: {RANGE_NEEDS}", plan.socket))),
+            None if can_steer && let Some(common) = self.proxy.open_without_socket(listener)? => Ok(Some(common)),
+            None => match self.proxy.open(listener) {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse && can_steer => steered(),
+                opened => opened.map(|()| None),
+            },
         }
     }
 
@@ -255,11 +265,13 @@ impl DataPlane {
     pub fn yield_clients(&self) {
         self.kernel_path.kernel.iter().for_each(Kernel::pause);
         self.listeners.values().for_each(|listener| listener.yield_clients());
+        self.proxy.pause_common(true);
     }
 
     /// Undoes [`yield_clients`](Self::yield_clients).
     pub fn reclaim_clients(&mut self) {
         self.listeners.values().for_each(|listener| listener.reclaim_clients());
+        self.proxy.pause_common(false);
         self.proxy.pause_replies(false);
         if let Some(Err(error)) = self.kernel_path.kernel.as_mut().map(Kernel::reclaim) {
             tracing::error!("cannot take the kernel path back from the other process; restart Loadline: {error}");
@@ -273,6 +285,10 @@ impl DataPlane {
         let bound = self.balancers.values_mut().flat_map(|running| running.listeners.values_mut());
         bound.for_each(|bound| bound.steered = None);
         self.stop_listening();
+    }
+
+    pub fn listener(&self, key: &ListenerKey) -> Option<&Arc<Listener>> {
+        self.listeners.get(key)
     }
 
     pub fn listener_keys(&self) -> Vec<ListenerKey> {

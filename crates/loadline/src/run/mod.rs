@@ -19,6 +19,7 @@ mod names;
 mod node;
 mod node_loop;
 mod order_view;
+mod own_probes;
 mod peers;
 mod reach;
 mod report;

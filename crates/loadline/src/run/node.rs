@@ -201,6 +201,7 @@ impl Node {
         self.data_plane.budgets.divide(&self.data_plane.balancers, &self.addresses);
         if self.is_plan_complete {
             self.update_lookups();
+            self.data_plane.keep_own_probes(&self.name, &self.addresses);
             self.history.tick(&self.data_plane, unix_time());
         }
     }
@@ -225,6 +226,8 @@ impl Node {
     /// The machine has every balancer's plan, so whatever else the last process left can go.
     pub fn plan_is_complete(&mut self) {
         self.data_plane.plan_is_complete();
+        let DataPlane { prober, announcer, .. } = &self.data_plane;
+        prober.follow(self.name.clone(), announcer.share_probes(prober.report()));
         self.drive_kernel(Kernel::poll_load);
         (self.is_plan_complete, self.is_ready) = (true, true);
         self.weigh_addresses();

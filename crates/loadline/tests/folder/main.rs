@@ -53,6 +53,7 @@ mod route_metrics;
 mod routing;
 mod scheduling;
 mod shared_address;
+mod shared_probes;
 mod sharing;
 mod site;
 mod state;

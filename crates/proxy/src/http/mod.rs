@@ -30,6 +30,8 @@ pub(crate) use client::Client;
 pub use front_end::FrontEndKind;
 pub(crate) use front_end::serve;
 pub(crate) use guards::Places;
+#[cfg(fuzzing)]
+pub use guards::fuzz;
 pub(crate) use member::Pool;
 pub(crate) use mirror::MirrorBudget;
 

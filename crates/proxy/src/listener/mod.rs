@@ -104,6 +104,10 @@ impl Listener {
         self.reopened.notify_waiters();
     }
 
+    pub(crate) fn note_closed(&self) {
+        self.closed_at.set(self.closed_at.get().min(Moment::now()));
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.closed_at.get() != Moment::NEVER
     }

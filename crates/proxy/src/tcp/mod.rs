@@ -43,16 +43,29 @@ pub(crate) async fn serve(
     socket: ListenerSocket,
     spreads: bool,
 ) -> io::Result<Infallible> {
+    let take = |stream, client| match spreads {
+        true => worker.spread(&listener, stream, client),
+        false => admit(&worker, &listener, stream, client),
+    };
+    accept_all(&socket, async || listener.unless_closed().await, take).await
+}
+
+/// `is_open` waits for as long as this process takes no clients.
+pub(crate) async fn accept_all(
+    socket: &ListenerSocket,
+    mut is_open: impl AsyncFnMut(),
+    take: impl Fn(OwnedFd, SocketAddr),
+) -> io::Result<Infallible> {
     'waiting: loop {
         let mut ready = socket.readable().await?;
-        listener.unless_closed().await;
+        is_open().await;
         for _ in 0..ACCEPTS_A_TURN {
-            match acceptfrom_with(&socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
-                Ok((stream, peer)) => match peer.and_then(|peer| SocketAddr::try_from(peer).ok()) {
-                    Some(client) if spreads => worker.spread(&listener, stream, client),
-                    Some(client) => admit(&worker, &listener, stream, client),
-                    None => {}
-                },
+            match acceptfrom_with(socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
+                Ok((stream, peer)) => {
+                    if let Some(client) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) {
+                        take(stream, client);
+                    }
+                }
                 Err(Errno::AGAIN) => {
                     ready.clear_ready();
                     continue 'waiting;

@@ -2,15 +2,15 @@
 
 use crate::{Args, report};
 
-const LEFT: f64 = 330.0;
+const LEFT: f64 = 380.0;
 const A_DOUBLING: f64 = 110.0;
 const ROW: usize = 24;
 
 pub fn run(args: &Args) {
     let tables = report::read(args.json.as_deref().expect("the chart needs --json"));
     let series = [
-        ("kernel", "NAT ratio", "Kernel, NAT"),
-        ("kernel", "Direct ratio", "Kernel, direct"),
+        ("kernel", "Direct ratio", "Direct, beside kube-proxy"),
+        ("kernel", "NAT ratio", "NAT"),
         ("proxy", "Ratio", "Proxy"),
     ];
     let bars = series.into_iter().zip(["#1a7f37", "#6aa84f", "#0969da"]).flat_map(|((table, column, way), colour)| {

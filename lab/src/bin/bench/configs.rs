@@ -8,6 +8,7 @@ use loadline_lab::manifest::{Service, documents, inventory};
 use loadline_lab::pki::{Authority, Identity};
 use serde_json::{Value, json};
 
+use crate::many_routes;
 use crate::workload::Workload;
 
 pub const NAME: &str = "bench.test";
@@ -18,12 +19,12 @@ pub const NGINX_HTTP: &str = "access_log off; keepalive_requests 1000000000; kee
     client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;";
 
 pub struct Site<'a> {
-    workload: Workload,
-    listen: SocketAddr,
-    members: Vec<SocketAddr>,
+    pub workload: Workload,
+    pub listen: SocketAddr,
+    pub members: Vec<SocketAddr>,
     /// Each has a rule and a certificate. Requests are for the last.
     hosts: Vec<(String, Identity)>,
-    dir: &'a Path,
+    pub dir: &'a Path,
 }
 
 impl<'a> Site<'a> {
@@ -63,16 +64,17 @@ impl<'a> Site<'a> {
         let check = if workload.is_probed() { "check inter 5s" } else { "" };
         let map: String = self.hosts.iter().map(|(name, _)| format!("{name} members\n")).collect();
         fs::write(self.dir.join("hosts.map"), map).unwrap();
-        let route = if workload == Workload::Rules {
-            "use_backend %[req.hdr(host),lower,map_str(hosts.map)]"
-        } else {
-            "default_backend members"
+        let route = match workload {
+            Workload::Rules => "use_backend %[req.hdr(host),lower,map_str(hosts.map)]",
+            Workload::Routes => many_routes::write_haproxy(self),
+            _ => "default_backend members",
         };
+        let protocol = if workload == Workload::Grpc { "proto h2" } else { "" };
         let servers: String = self
             .members
             .iter()
             .enumerate()
-            .map(|(number, member)| format!("  server m{number} {member} {check}\n"))
+            .map(|(number, member)| format!("  server m{number} {member} {protocol} {check}\n"))
             .collect();
         let text = format!(
             "global\n  nbthread 1\n  maxconn {most}\n  tune.pipesize 1048576\n\
@@ -94,24 +96,31 @@ impl<'a> Site<'a> {
                 self.members[0]
             );
         }
-        let buffer = if workload == Workload::LargeBody {
-            "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;"
-        } else {
-            ""
+        let buffer = match workload {
+            Workload::LargeBody => "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;",
+            Workload::Post => "client_body_buffer_size 32k;",
+            _ => "",
+        };
+        let pass = match workload {
+            Workload::Grpc => "grpc_set_header X-Forwarded-For $proxy_add_x_forwarded_for; grpc_pass grpc://members",
+            _ => "proxy_pass http://members",
         };
         let server = |(number, (name, _)): (usize, &(String, Identity))| {
             let options = [(number == 0, "backlog=4096"), (workload.has_tls(), "ssl http2")]
                 .map(|(is_on, text)| if is_on { text } else { "" });
             format!(
-                "server {{ listen {listen} {}; server_name {name}; location / {{ proxy_pass http://members; }}
+                "server {{ listen {listen} {}; server_name {name}; location / {{ {pass}; }}
                  ssl_certificate sites/{name}.pem; ssl_certificate_key sites/{name}.pem; }}\n",
                 options.join(" ")
             )
         };
-        let servers: String = self.hosts.iter().enumerate().map(server).collect();
+        let servers: String = match workload {
+            Workload::Routes => many_routes::nginx(self),
+            _ => self.hosts.iter().enumerate().map(server).collect(),
+        };
         let members: String = self.members.iter().map(|member| format!("server {member};\n")).collect();
         format!(
-            "http {{ {NGINX_HTTP} {buffer} ssl_protocols TLSv1.3; server_names_hash_max_size 8192; proxy_http_version 1.1;
+            "http {{ {NGINX_HTTP} {buffer} ssl_protocols TLSv1.3; server_names_hash_max_size 32768; proxy_http_version 1.1;
              proxy_set_header Connection ''; proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
              upstream members {{ {members} keepalive 2048; keepalive_requests 1000000000; }} {servers} }}"
         )
@@ -132,7 +141,10 @@ impl<'a> Site<'a> {
         ];
         let keys: Vec<(&str, &str)> =
             keys.iter().filter(|(is_on, ..)| *is_on).map(|(_, key, value)| (*key, value.as_str())).collect();
-        let port = json!({"name": "main", "port": listen.port(), "protocol": if workload == Workload::Udp { "UDP" } else { "TCP" }});
+        let mut port = json!({"name": "main", "port": listen.port(), "protocol": if workload == Workload::Udp { "UDP" } else { "TCP" }});
+        if workload == Workload::Grpc {
+            port["appProtocol"] = "kubernetes.io/h2c".into();
+        }
         let mut slice_port = port.clone();
         slice_port["port"] = self.members[0].port().into();
         let endpoints: Value =
@@ -150,6 +162,9 @@ impl<'a> Site<'a> {
                 "ports": [slice_port], "endpoints": endpoints,
             }),
         ];
+        if workload == Workload::Routes {
+            objects.splice(1.., many_routes::objects(self));
+        }
         objects.extend(self.hosts.iter().map(|(name, identity)| identity.secret(name, "")));
         fs::write(self.dir.join("manifests/bench.yaml"), documents(&objects)).unwrap();
     }

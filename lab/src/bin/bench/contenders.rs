@@ -6,18 +6,19 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use loadline_lab::client::{UdpClient, connect, connect_from, request};
+use loadline_lab::client::{UdpClient, connect, connect_from, request, send};
+use loadline_lab::cluster::api::poll;
 use loadline_lab::pki::Authority;
 use loadline_lab::process::{Process, output};
 use loadline_lab::wait::{until, until_ok};
 use tempfile::TempDir;
 
-use crate::Args;
-use crate::configs::Site;
+use crate::configs::{NAME, Site};
 use crate::cost::SLICE;
 use crate::load::Backend;
 use crate::network::{CORES, Host};
 use crate::workload::Workload;
+use crate::{Args, many_routes};
 
 /// The peers, and then Loadline.
 pub const PROXIES: [Contender; 4] = [Contender::Haproxy, Contender::Nginx, Contender::NewerNginx, Contender::Loadline];
@@ -34,6 +35,8 @@ pub enum Contender {
     /// The same, with the workload's small case.
     SmallCase,
     TwoWorkers,
+    /// That of conda-forge, only for routes.
+    Traefik,
     /// The client's own link to the backend.
     NoHop,
     /// Plain routing, with no balancer.
@@ -43,12 +46,24 @@ pub enum Contender {
     ThroughNode,
     /// Handed by one machine to that node.
     Direct,
+    /// Routing through two nodes with kube-proxy's rules, both ways.
+    ThroughTwoNodes,
+    /// Translated by the first of those two, as behind MetalLB with `externalTrafficPolicy: Cluster`.
+    KubeProxy,
 }
 
 impl Contender {
     pub fn can_serve(self, workload: Workload) -> bool {
-        (self, workload) != (Self::Haproxy, Workload::Udp)
-            && (self != Self::SmallCase || workload.small_case().is_some())
+        match self {
+            Self::Haproxy => workload != Workload::Udp,
+            Self::SmallCase => workload.small_case().is_some(),
+            Self::Traefik => workload == Workload::Routes,
+            _ => true,
+        }
+    }
+
+    pub fn is_proxy_peer(self) -> bool {
+        matches!(self, Self::Haproxy | Self::Nginx | Self::NewerNginx | Self::Traefik)
     }
 
     /// The peers' addresses are on the interface. Loadline announces its own, as it would in production.
@@ -56,7 +71,8 @@ impl Contender {
         match self {
             Self::Nat => ([198, 18, 13, 1], workload.port()).into(),
             Self::Direct => ([198, 18, 12, 1], workload.port()).into(),
-            Self::NoHop | Self::Routed | Self::ThroughNode => self.member(workload),
+            Self::KubeProxy => ([198, 18, 17, 1], self.member_port(workload)).into(),
+            Self::NoHop | Self::Routed | Self::ThroughNode | Self::ThroughTwoNodes => self.member(workload),
             _ => ([198, 18, 1, 11 + self as u8], workload.port()).into(),
         }
     }
@@ -67,6 +83,7 @@ impl Contender {
             Self::Nat => 5,
             Self::Routed => 7,
             Self::ThroughNode | Self::Direct => 11,
+            Self::ThroughTwoNodes | Self::KubeProxy => 16,
             _ => 2,
         };
         ([198, 18, link, 2], self.member_port(workload)).into()
@@ -108,11 +125,21 @@ impl<'a> Stage<'a> {
         let (balancer, address) = (self.launch(contender), contender.address(self.workload));
         match self.workload {
             Workload::Udp => drop(until_ok("an echo", || UdpClient::new(address).try_who())),
+            Workload::Routes => self.await_rewritten(address),
             _ => drop(until_ok("a listener", || connect_from(None, address, SLICE))),
         }
         // iperf3 needs a moment to get over that connection.
         await_quiet(&balancer);
         balancer
+    }
+
+    /// The backend answers 200 only to a request that was rewritten and has the filter's header.
+    fn await_rewritten(&self, address: SocketAddr) {
+        let (host, prefix) = many_routes::place(many_routes::ROUTES - 1);
+        let request = format!("GET {prefix}/page HTTP/1.1\r\nHost: {host}\r\n\r\n");
+        let ask = || send(&mut self.authority.client().connect(address, NAME).ok()?, &request).ok();
+        let response = poll(SLICE, || ask().filter(|response| response.status == 200));
+        assert_eq!(response.header("x-served-by"), Some("bench"));
     }
 
     fn launch(&self, contender: Contender) -> Vec<Process> {
@@ -132,7 +159,16 @@ impl<'a> Stage<'a> {
                 let module = format!("load_module {}/lib/nginx/modules/ngx_stream_module.so;", root.display());
                 command = nginx_command(Host::Balancer, &root.join("sbin/nginx"), &dir, &module, &site.nginx());
             }
-            Contender::NoHop | Contender::Routed | Contender::ThroughNode => return Vec::new(),
+            Contender::Traefik => {
+                many_routes::write_traefik(&site);
+                command = Host::Balancer.command(tools.join("traefik/bin/traefik"));
+                command.arg("--configfile=traefik.yaml");
+            }
+            Contender::NoHop
+            | Contender::Routed
+            | Contender::ThroughNode
+            | Contender::ThroughTwoNodes
+            | Contender::KubeProxy => return Vec::new(),
             _ => return self.launch_loadline(contender, &site, &dir),
         }
         vec![Process::start(command.current_dir(&dir), &dir.join("log"))]
@@ -169,7 +205,8 @@ impl<'a> Stage<'a> {
         let processes = machines.iter().copied().map(start).collect();
         let status = || {
             machines[0].0.enter();
-            request(&mut connect(admin)?, "/api/v1/status/default/bench").map(|(_, body)| body)
+            let name = if site.workload == Workload::Routes { "edge" } else { "bench" };
+            request(&mut connect(admin)?, &format!("/api/v1/status/default/{name}")).map(|(_, body)| body)
         };
         let is_serving = |body: &String| body.contains(way) && !body.contains("unprobed");
         let _ = until(
@@ -203,7 +240,8 @@ pub fn versions(args: &Args) -> String {
     let said = |script: &str| output(Command::new("sh").args(["-c", script]), "").unwrap().trim().to_owned();
     let nginx = |root| said(&format!("{}/{root}/sbin/nginx -v 2>&1 | cut -d/ -f2", args.tools.display()));
     let (haproxy, linux) = (said("haproxy -v | head -1 | cut -d' ' -f3"), said("uname -r"));
-    format!("HAProxy {haproxy}, nginx {} and {}, Linux {linux}", nginx("deb/usr"), nginx("nginx"))
+    let traefik = said(&format!("{}/traefik/bin/traefik version | awk 'NR == 1 {{print $2}}'", args.tools.display()));
+    format!("HAProxy {haproxy}, nginx {} and {}, Traefik {traefik}, Linux {linux}", nginx("deb/usr"), nginx("nginx"))
 }
 
 /// `thread` is its folder in /proc.

@@ -77,14 +77,17 @@ pub fn run(args: &Args) {
         "nginx",
         "Newer nginx",
         "Loadline",
+        "Traefik",
         "Ratio",
         "Range",
         "Over the small case",
         "Requests a second",
         "Errors",
     ];
-    let (table, contenders) =
-        (Table::start("proxy", &about, &columns, args), [&PROXIES[..], &[Contender::SmallCase]].concat());
+    let (table, contenders) = (
+        Table::start("proxy", &about, &columns, args),
+        [&PROXIES[..], &[Contender::Traefik, Contender::SmallCase]].concat(),
+    );
     for workload in args.chosen(Workload::value_variants()) {
         let records = measure(&Stage::new(workload, &contenders, args), &contenders, args.rounds);
         let of = |contender| records.iter().find(|record| record.contender == contender);
@@ -92,6 +95,7 @@ pub fn run(args: &Args) {
         let Summary { median, least, most, .. } = cheapest_peer(&records).over(loadline);
         let growth = of(Contender::SmallCase).map(|small| loadline.over(small).median);
         let rest = [
+            json!(of(Contender::Traefik).map(Record::cost)),
             json!(median),
             json!([least, most]),
             json!(growth),
@@ -106,7 +110,7 @@ pub fn run(args: &Args) {
 }
 
 pub fn cheapest_peer(records: &[Record]) -> &Record {
-    let peers = records.iter().filter(|record| PROXIES[..3].contains(&record.contender));
+    let peers = records.iter().filter(|record| record.contender.is_proxy_peer());
     peers.min_by(|left, right| left.cost().total_cmp(&right.cost())).unwrap()
 }
 
@@ -123,13 +127,14 @@ pub fn shuffle<T>(entries: &mut [T]) -> impl Iterator<Item = &mut T> {
 /// The records are in the order of those `contenders` that can serve the workload.
 pub fn measure(stage: &Stage<'_>, contenders: &[Contender], rounds: u16) -> Vec<Record> {
     let Stage { workload, ref backend, .. } = *stage;
-    let enter = |contender: Contender| {
-        let balancer = stage.start(contender);
-        let client =
-            Client::start(workload, contender.address(workload), &stage.path(&format!("{contender:?}-client.log")));
-        Entry::new(contender, balancer, client)
+    // Every balancer starts before any client, whose idle connections would otherwise time out.
+    let able = contenders.iter().copied().filter(|contender| contender.can_serve(workload));
+    let balancers: Vec<_> = able.map(|contender| (contender, stage.start(contender))).collect();
+    let enter = |(contender, balancer): (Contender, _)| {
+        let log = stage.path(&format!("{contender:?}-client.log"));
+        Entry::new(contender, balancer, Client::start(workload, contender.address(workload), &log))
     };
-    let entries = contenders.iter().copied().filter(|contender| contender.can_serve(workload)).map(enter).collect();
+    let entries = balancers.into_iter().map(enter).collect();
     alternate(entries, backend, rounds)
 }
 

@@ -5,7 +5,9 @@ use loadline_lab::process::output;
 use serde_json::json;
 
 use crate::Args;
-use crate::contenders::Contender::{self, Direct, Haproxy, Nat, NewerNginx, Nginx, NoHop, Routed, ThroughNode};
+use crate::contenders::Contender::{
+    self, Direct, Haproxy, KubeProxy, Nat, NewerNginx, Nginx, NoHop, Routed, ThroughNode, ThroughTwoNodes,
+};
 use crate::contenders::{Stage, versions};
 use crate::cost::{cheapest_peer, errors, measure};
 use crate::network::Host;
@@ -14,29 +16,32 @@ use crate::summary::Summary;
 use crate::workload::Workload;
 
 const WORKLOADS: [Workload; 4] = [Workload::KeepAlive, Workload::NewConnection, Workload::Bulk, Workload::Udp];
-const CONTENDERS: [Contender; 8] = [Haproxy, Nginx, NewerNginx, NoHop, Routed, Nat, ThroughNode, Direct];
+const CONTENDERS: [Contender; 10] =
+    [Haproxy, Nginx, NewerNginx, NoHop, Routed, Nat, ThroughNode, ThroughTwoNodes, KubeProxy, Direct];
 
 pub fn run(args: &Args) {
-    for host in [Host::Holder, Host::Node] {
+    for host in [Host::Holder, Host::Node, Host::Entry, Host::Exit] {
         output(host.command("nft").arg("--file").arg(args.kernel_rules.as_ref().unwrap()), "").unwrap();
     }
     let about = format!(
-        "{}. Microseconds of CPU that a hop adds to a request, medians of {} slices. A ratio is the cheapest peer's \
-         CPU over that, and a range spans the middle half of the slices' costs.",
+        "{}. Microseconds of CPU that a hop adds to a request, medians of {} slices. The direct way's ratio is \
+         kube-proxy's cost over its own, and NAT's ratio is the cheapest proxy's over its own.",
         versions(args),
         args.rounds
     );
     let columns = [
         "Workload",
-        "Peer",
+        "One node's routing",
+        "Two nodes' routing",
+        "kube-proxy",
+        "Direct",
+        "Direct ratio",
+        "Over one node",
+        "Over two nodes",
+        "Cheapest proxy",
         "Routing",
         "NAT",
         "NAT ratio",
-        "NAT range",
-        "A node's routing",
-        "Direct",
-        "Direct ratio",
-        "Direct range",
         "Errors",
     ];
     let table = Table::start("kernel", &about, &columns, args);
@@ -55,12 +60,14 @@ pub fn run(args: &Args) {
                     .zip(&bare.load_costs)
                     .map(|(with, without)| with - without + measured.whole_cost),
             )
+            .median
         };
-        let cells = [(Routed, Nat), (ThroughNode, Direct)].map(|(limit, contender)| {
-            let Summary { median, quartiles, .. } = added(contender);
-            [json!(added(limit).median), json!(median), json!(peer / median), json!(quartiles)]
-        });
-        table
-            .row(&[&[json!(workload.label()), json!(peer)], cells.as_flattened(), &[json!(errors(&records))]].concat());
+        let [one, two, kube_proxy, direct, routed, nat] =
+            [ThroughNode, ThroughTwoNodes, KubeProxy, Direct, Routed, Nat].map(added);
+        let figures = [one, two, kube_proxy, direct, kube_proxy / direct, direct / one, direct / two];
+        let cells = figures.into_iter().chain([peer, routed, nat, peer / nat]).map(|figure| json!(figure));
+        table.row(
+            &[json!(workload.label())].into_iter().chain(cells).chain([json!(errors(&records))]).collect::<Vec<_>>(),
+        );
     }
 }

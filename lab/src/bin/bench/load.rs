@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -14,6 +14,7 @@ use rustix::process::Signal;
 
 use crate::configs::NGINX_HTTP;
 use crate::contenders::{Contender, nginx_command};
+use crate::many_routes;
 use crate::network::{BACKEND_IP, Host};
 use crate::udp::{Echo, Flows};
 use crate::workload::Workload;
@@ -22,6 +23,8 @@ use crate::workload::Workload;
 const MAX_RUN_SECONDS: &str = "1200";
 /// For requests in flight to land, once their client has stopped.
 const SETTLE: Duration = Duration::from_millis(25);
+/// The step from one request's route to the next. It is a prime, so every route gets its turn.
+const STRIDE: usize = 1999;
 pub const BODY: [u8; 128] = [b'x'; 128];
 pub const HEADERS: [&str; 6] = [
     "Host: bench.test",
@@ -59,12 +62,26 @@ impl Backend {
             }
             _ => {
                 fs::write(home.join("large"), vec![b'x'; 1_000_000]).unwrap();
+                let body = String::from_utf8_lossy(&BODY);
+                // A mirror has nginx read the whole request first, and `empty_gif` then answers a POST with 405.
+                let after_upload = "client_body_buffer_size 32k;
+                    location / { mirror /none; empty_gif; error_page 405 = @answer; }
+                    location = /none { return 204; } location @answer";
                 let answer = match workload {
                     Workload::LargeBody => "root .; sendfile on; location / { try_files /large =404; }".into(),
-                    _ => format!("return 200 {};", String::from_utf8_lossy(&BODY)),
+                    Workload::Post => format!("{after_upload} {{ return 200 {body}; }}"),
+                    Workload::Grpc => format!(
+                        "default_type application/grpc; {after_upload} {{ add_trailer grpc-status 0; return 200 {body}; }}"
+                    ),
+                    Workload::Routes => {
+                        format!("if ($uri$http_x_tenant != /v2/pagebench) {{ return 404; }} return 200 {body};")
+                    }
+                    _ => format!("return 200 {body};"),
                 };
+                let protocol = if workload == Workload::Grpc { "http2" } else { "" };
                 let servers = format!(
-                    "server {{ listen 8080 backlog=4096; {answer} }} server {{ listen 8081; location / {{ stub_status; }} }}"
+                    "server {{ listen 8080 {protocol} backlog=4096; {answer} }}
+                    server {{ listen 8081; location / {{ stub_status; }} }}"
                 );
                 let backend = Self::Nginx {
                     _process: Process::start(
@@ -115,8 +132,17 @@ fn wrk(workload: Workload) -> Command {
     command
 }
 
+fn paused(command: &mut Command, log: &Path) -> Process {
+    let client = Process::start(command, log);
+    sleep(Duration::from_millis(500));
+    client.signal(Signal::STOP);
+    client
+}
+
 pub enum Client {
     Program(Process),
+    /// h2load, and its log of each request.
+    Http2(Process, PathBuf),
     Udp(Flows),
 }
 
@@ -138,10 +164,24 @@ impl Client {
                     &to.port().to_string(),
                 ]);
             }
-            Workload::Http2 => {
+            Workload::Http2 | Workload::Grpc => {
+                let (requests, upload) = (log.with_extension("requests"), log.with_extension("upload"));
                 command = Host::Client.command("h2load");
                 command.args(["--clients", "16", "--max-concurrent-streams", "8", "--duration", MAX_RUN_SECONDS]);
                 command.args(HEADERS[1..].iter().flat_map(|header| ["--header", header])).arg(format!("https://{to}/"));
+                if let Some(message) = workload.upload() {
+                    fs::write(&upload, message).unwrap();
+                    command.args(["--header", "content-type: application/grpc", "--header", "te: trailers"]);
+                    command.arg("--data").arg(upload);
+                }
+                return Self::Http2(paused(command.arg("--log-file").arg(&requests), log), requests);
+            }
+            Workload::Routes => return Self::for_routes(workload, many_routes::ROUTES, many_routes::place, to, log),
+            Workload::Post => {
+                let (script, size) = (log.with_extension("lua"), workload.upload().unwrap().len());
+                fs::write(&script, format!("wrk.method = 'POST'; wrk.body = string.rep('x', {size})")).unwrap();
+                command = wrk(workload);
+                command.arg("--script").arg(script).arg(format!("http://{to}/"));
             }
             // wrk would resume its sessions.
             Workload::Handshake => {
@@ -164,19 +204,36 @@ impl Client {
                 command.arg(format!("{scheme}://{to}/"));
             }
         }
-        Self::paused(&mut command, log)
+        Self::Program(paused(&mut command, log))
     }
 
-    /// A client of HTTP/1.1 whose requests come from a script for wrk.
-    pub fn start_scripted(script: &Path, to: SocketAddr, log: &Path) -> Self {
-        Self::paused(wrk(Workload::Http).arg("--script").arg(script).arg(format!("http://{to}/")), log)
-    }
-
-    fn paused(command: &mut Command, log: &Path) -> Self {
-        let client = Process::start(command, log);
-        sleep(Duration::from_millis(500));
-        client.signal(Signal::STOP);
-        Self::Program(client)
+    /// A client of HTTP/1.1 whose requests go evenly to all routes. `place` gives a route's hostname and path prefix.
+    /// The script builds its requests beforehand, so that the load costs the same however many routes there are.
+    pub fn for_routes(
+        workload: Workload,
+        routes: usize,
+        place: impl Fn(usize) -> (String, String),
+        to: SocketAddr,
+        log: &Path,
+    ) -> Self {
+        let places = (0..many_routes::ROUTES).map(|turn| place(turn * STRIDE % routes));
+        let places: String = places.map(|(host, prefix)| format!("{{'{host}', '{prefix}'}},\n")).collect();
+        let script = format!(
+            "local places, requests, turn = {{{places}}}, {{}}, 0
+            function init()
+                for index, place in ipairs(places) do
+                    wrk.headers.Host = place[1]
+                    requests[index] = wrk.format('GET', place[2] .. '/page')
+                end
+            end
+            function request()
+                turn = turn % #requests + 1
+                return requests[turn]
+            end"
+        );
+        let (path, scheme) = (log.with_extension("lua"), if workload.has_tls() { "https" } else { "http" });
+        fs::write(&path, script).unwrap();
+        Self::Program(paused(wrk(workload).arg("--script").arg(path).arg(format!("{scheme}://{to}/")), log))
     }
 
     /// Returns the work that was done, and how long the client ran.
@@ -186,7 +243,7 @@ impl Client {
                 let started = Instant::now();
                 (flows.run_for(length) as f64, started.elapsed())
             }
-            Self::Program(client) => {
+            Self::Program(client) | Self::Http2(client, _) => {
                 let before = backend.work_done();
                 let started = Instant::now();
                 client.signal(Signal::CONT);
@@ -204,6 +261,13 @@ impl Client {
         let mut client = match self {
             Self::Udp(flows) => return flows.lost,
             Self::Program(client) => client,
+            Self::Http2(mut client, requests) => {
+                assert!(client.exit_status().is_none(), "a client ended early: {}", client.log());
+                // A line has a request's start, status and duration. The last line may be cut short.
+                let lines = fs::read_to_string(requests).unwrap();
+                let statuses = lines.lines().filter_map(|line| line.split_once('\t')?.1.split_once('\t'));
+                return statuses.filter(|(status, _)| *status != "200").count() as u64;
+            }
         };
         assert!(client.exit_status().is_none(), "a client ended early: {}", client.log());
         client.signal(Signal::CONT);

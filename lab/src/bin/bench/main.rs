@@ -5,14 +5,20 @@ mod cluster;
 mod configs;
 mod contenders;
 mod cost;
+mod fleet;
 mod idle;
 mod kernel;
+mod large;
 mod latency;
 mod load;
+mod machine;
+mod many_routes;
 mod network;
+mod paced;
 mod report;
 mod routes;
 mod scale;
+mod stand_ins;
 mod summary;
 mod udp;
 mod workers;
@@ -31,6 +37,9 @@ struct Args {
     /// Slices of time for each contender and workload
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u16).range(1..=1000))]
     rounds: u16,
+    /// The numbers of Services for `scale`, rising
+    #[arg(long, value_delimiter = ',', default_value = "500,5000")]
+    services: Vec<u32>,
     /// Add each row to this file too
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -54,6 +63,8 @@ enum Part {
     Routes,
     Cluster,
     Scale,
+    Large,
+    Fleet,
     /// Draws the ratios in the JSON file
     Chart,
 }
@@ -76,6 +87,8 @@ fn main() {
         Part::Routes => network::as_client(|| routes::run(args)),
         Part::Cluster => cluster::run(args),
         Part::Scale => scale::run(args),
+        Part::Large => large::run(args),
+        Part::Fleet => network::as_client(|| fleet::run(args)),
         Part::Chart => chart::run(args),
     }
 }

@@ -5,9 +5,12 @@
 //!         ├─ 3 ────────────────────────────┤
 //!         ├─ 4 ─ nat ─ 5 ──────────────────┤
 //!         ├─ 6 ─ router ─ 7 ───────────────┤
+//!         ├─ 14 ─ entry ─ 15 ─ exit ─ 16 ──┤
 //!         ├─ 8 ─ holder ─ 9 ─┬─ node ─ 11 ─┘
 //!         └─ 10 ─────────────┘
 //! ```
+//!
+//! The holder, the node, the entry and the exit have kube-proxy's rules. The last two have no program of Loadline's.
 
 use std::process::Command;
 use std::sync::LazyLock;
@@ -31,10 +34,21 @@ pub enum Host {
     Router,
     Holder,
     Node,
+    Entry,
+    Exit,
 }
 
-const HOSTS: [Host; 7] =
-    [Host::Client, Host::Balancer, Host::Backend, Host::Nat, Host::Router, Host::Holder, Host::Node];
+const HOSTS: [Host; 9] = [
+    Host::Client,
+    Host::Balancer,
+    Host::Backend,
+    Host::Nat,
+    Host::Router,
+    Host::Holder,
+    Host::Node,
+    Host::Entry,
+    Host::Exit,
+];
 
 impl Host {
     fn namespace(self) -> String {
@@ -75,9 +89,9 @@ struct Network;
 impl Network {
     fn new() -> Self {
         let network = Self;
-        let [client, balancer, backend, nat, router, holder, node] = HOSTS.map(Host::namespace);
+        let [client, balancer, backend, nat, router, holder, node, entry, exit] = HOSTS.map(Host::namespace);
         let script = format!(
-            "for ns in {client} {balancer} {backend} {nat} {router} {holder} {node}; do
+            "for ns in {client} {balancer} {backend} {nat} {router} {holder} {node} {entry} {exit}; do
                 ip netns add $ns
                 ip -n $ns link set lo up
                 ip netns exec $ns sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.default.rp_filter=0
@@ -85,7 +99,7 @@ impl Network {
             for ns in {client} {balancer}; do
                 ip netns exec $ns sysctl -qw net.ipv4.tcp_tw_reuse=1 net.ipv4.ip_local_port_range='10000 65000'
             done
-            for ns in {router} {node}; do ip netns exec $ns sysctl -qw net.ipv4.ip_forward=1; done
+            for ns in {router} {node} {entry} {exit}; do ip netns exec $ns sysctl -qw net.ipv4.ip_forward=1; done
             link() {{
                 ip -n $2 link add link$1 up type veth peer name link$1 netns $3
                 ip -n $2 addr add 198.18.$1.1/24 dev link$1
@@ -95,10 +109,8 @@ impl Network {
             link 1 {balancer} {client}; link 2 {balancer} {backend}; link 3 {client} {backend}
             link 4 {client} {nat}; link 5 {nat} {backend}; link 6 {client} {router}; link 7 {router} {backend}
             link 8 {client} {holder}; link 9 {holder} {node}; link 10 {client} {node}; link 11 {node} {backend}
-            ip -n {balancer} addr add 198.18.1.11/24 dev link1
-            ip -n {balancer} addr add 198.18.1.12/24 dev link1
-            ip -n {balancer} addr add 198.18.1.13/24 dev link1
-            ip -n {balancer} addr add 198.18.1.15/24 dev link1
+            link 14 {client} {entry}; link 15 {entry} {exit}; link 16 {exit} {backend}
+            for host in 11 12 13 15 17; do ip -n {balancer} addr add 198.18.1.$host/24 dev link1; done
             ip -n {balancer} route add 198.19.0.0/22 via 198.18.2.2
             ip -n {backend} route add local 198.19.0.0/22 dev lo
             route() {{ ip -n $1 route add 198.18.$2.0/24 via 198.18.$3; }}
@@ -106,6 +118,10 @@ impl Network {
             route {client} 11 10.2; route {backend} 10 11.1
             route {holder} 11 9.2; route {backend} 8 11.1; route {backend} 9 11.1
             route {client} 12 8.2; route {client} 13 4.2
+            route {client} 16 14.2; route {client} 17 14.2; route {entry} 16 15.2
+            route {backend} 14 16.1; route {backend} 15 16.1
+            ip -n {entry} route add default via 198.18.14.1
+            ip -n {exit} route add default via 198.18.15.1
             ip -n {holder} route add default via 198.18.8.1
             ip -n {node} route add default via 198.18.10.1"
         );

@@ -24,8 +24,6 @@ use crate::summary::Summary;
 use crate::workload::Workload;
 
 const MANY: usize = 5000;
-/// The step from one request's route to the next. It is a prime, so every route gets its turn.
-const STRIDE: usize = 1999;
 const NEW_ROUTES: usize = 30;
 const POLL: Duration = Duration::from_millis(1);
 /// The cases of one layout are neighbours, with the single route first.
@@ -154,27 +152,9 @@ impl Case {
         fs::write(folder.join("bench.yaml"), documents(&objects)).unwrap();
     }
 
-    /// The script builds its requests beforehand, so that the load costs the same in every case.
     fn start_client(self, home: &Path) -> Client {
-        let place = |turn| self.layout.place(turn * STRIDE % self.routes);
-        let places: String =
-            (0..MANY).map(place).map(|(host, prefix)| format!("{{'{host}', '{prefix}'}},\n")).collect();
-        let script = format!(
-            "local places, requests, turn = {{{places}}}, {{}}, 0
-            function init()
-                for index, place in ipairs(places) do
-                    wrk.headers.Host = place[1]
-                    requests[index] = wrk.format('GET', place[2] .. '/page')
-                end
-            end
-            function request()
-                turn = turn % #requests + 1
-                return requests[turn]
-            end"
-        );
-        let dir = self.dir(home);
-        fs::write(dir.join("requests.lua"), script).unwrap();
-        Client::start_scripted(&dir.join("requests.lua"), self.address(), &dir.join("client.log"))
+        let (place, log) = (|number| self.layout.place(number), self.dir(home).join("client.log"));
+        Client::for_routes(Workload::Http, self.routes, place, self.address(), &log)
     }
 
     /// The status of a request for the route of this number.

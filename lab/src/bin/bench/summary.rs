@@ -1,7 +1,6 @@
 pub struct Summary {
     pub least: f64,
     pub median: f64,
-    pub quartiles: [f64; 2],
     /// The 99th percentile.
     pub tail: f64,
     pub most: f64,
@@ -15,7 +14,6 @@ impl Summary {
         Self {
             least: samples[0],
             median: f64::midpoint(samples[last / 2], samples[last.div_ceil(2)]),
-            quartiles: [samples[last / 4], samples[last - last / 4]],
             tail: samples[last - last / 100],
             most: samples[last],
         }

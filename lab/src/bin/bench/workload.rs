@@ -13,6 +13,9 @@ pub enum Workload {
     LargeBody,
     Rules,
     Members,
+    Routes,
+    Grpc,
+    Post,
 }
 
 impl Workload {
@@ -29,15 +32,27 @@ impl Workload {
             Self::LargeBody => "HTTP, a body of 1 MB",
             Self::Rules => "HTTPS, 1,000 rules and certificates",
             Self::Members => "HTTP, 1,000 members",
+            Self::Routes => "HTTPS, 5,000 routes with filters and a log",
+            Self::Grpc => "gRPC to HTTP/2 members",
+            Self::Post => "HTTP, a POST of 16 KB",
         }
     }
 
     pub fn is_http(self) -> bool {
-        matches!(self, Self::Http | Self::LargeBody | Self::Members) || self.has_tls()
+        matches!(self, Self::Http | Self::LargeBody | Self::Members | Self::Post) || self.has_tls()
     }
 
     pub fn has_tls(self) -> bool {
-        matches!(self, Self::Https | Self::Http2 | Self::Handshake | Self::Rules)
+        matches!(self, Self::Https | Self::Http2 | Self::Handshake | Self::Rules | Self::Routes | Self::Grpc)
+    }
+
+    /// The body of each request. That of gRPC is one message.
+    pub fn upload(self) -> Option<Vec<u8>> {
+        match self {
+            Self::Grpc => Some([&[0, 0, 0, 0, 128][..], &[b'x'; 128]].concat()),
+            Self::Post => Some(vec![b'x'; 16 << 10]),
+            _ => None,
+        }
     }
 
     /// iperf3 takes a probe for a client.

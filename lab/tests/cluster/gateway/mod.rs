@@ -61,7 +61,7 @@ fn holds(status: &Value, kind: &str) -> bool {
 
 /// The first address of the tenant's Gateway, once it is programmed.
 #[track_caller]
-fn await_address(tenant: &Tenant) -> IpAddr {
+pub fn await_address(tenant: &Tenant) -> IpAddr {
     let status = || tenant.get(&format!("gateway {EDGE}"))["status"].take();
     let is_served = |status: &Value| holds(status, "Programmed") && status["addresses"][0].is_object();
     until("a programmed Gateway", status, is_served)["addresses"][0]["value"].as_str().unwrap().parse().unwrap()

@@ -32,6 +32,17 @@ fn challenge(realm: &str) -> Vec<u8> {
     format!("Basic realm=\"{quoted}\"").into_bytes()
 }
 
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    let mut lines = bytes.splitn(2, |byte| *byte == b'\n');
+    let (hash, header) = (String::from_utf8_lossy(lines.next().unwrap_or_default()), lines.next().unwrap_or_default());
+    let is_readable = loadline_model::hash_fault(&hash).is_none();
+    // A crate checks bcrypt, and many rounds only take time.
+    if let Some((_, password)) = credentials(header).filter(|_| !hash.starts_with("$2") && !hash.contains("0000")) {
+        assert!(!passwords::matches(&password, &hash) || is_readable);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

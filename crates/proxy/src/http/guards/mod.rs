@@ -10,6 +10,8 @@ mod rate_limit;
 use std::cell::RefCell;
 use std::net::IpAddr;
 
+#[cfg(fuzzing)]
+pub use basic::fuzz;
 use loadline_http::{Fields, ResponseHead};
 use loadline_model::RateLimit;
 

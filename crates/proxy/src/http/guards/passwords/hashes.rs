@@ -20,7 +20,7 @@ pub(super) fn is_slow(hash: &str) -> bool {
 }
 
 /// No password matches a hash that can't be read, or whose cost is beyond the cap.
-pub(super) fn matches(password: &[u8], hash: &str) -> bool {
+pub(in crate::http::guards) fn matches(password: &[u8], hash: &str) -> bool {
     hash_fault(hash).is_none() && compare(password, hash) == Some(true)
 }
 

@@ -12,6 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cache::{Login, keyed_digest};
+#[cfg(fuzzing)]
+pub(super) use hashes::matches;
 use loadline_members::Moment;
 use loadline_model::{Owner, Private};
 use threads::Check;
