@@ -55,7 +55,7 @@ pub fn write_error(error: &anyhow::Error) {
 
 pub fn flush() {
     let deadline = Instant::now() + MAX_FLUSH;
-    while WAITING.load(Relaxed) > 0 && Instant::now() < deadline {
+    while WAITING.load(Relaxed) + loadline_proxy::waiting_log_lines() > 0 && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(2));
     }
 }

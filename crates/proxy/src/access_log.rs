@@ -4,7 +4,7 @@
 use std::io::{self, BufWriter, Write};
 use std::net::SocketAddr;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
@@ -15,10 +15,15 @@ use serde::Serialize;
 use crate::router::BackendKey;
 
 /// The queue holds about a quarter of a second of one busy worker's requests.
-const QUEUE: usize = 8192;
+const QUEUE: usize = 16_384;
 const MAX_TEXT: usize = 512;
+/// Most lines fit in this many bytes, and so take one allocation.
+const USUAL_LINE: usize = 768;
+/// The writer rests this long after each batch. Under load a worker then queues lines with no system call to wake it.
+const REST: Duration = Duration::from_millis(10);
 
 static DROPPED: AtomicU64 = AtomicU64::new(0);
+static WAITING: AtomicUsize = AtomicUsize::new(0);
 static LINES: LazyLock<SyncSender<Vec<u8>>> = LazyLock::new(|| {
     let (lines, queue) = sync_channel(QUEUE);
     if let Err(error) = std::thread::Builder::new().name("access-log".into()).spawn(move || keep_writing(&queue)) {
@@ -30,6 +35,11 @@ static LINES: LazyLock<SyncSender<Vec<u8>>> = LazyLock::new(|| {
 /// How many lines were lost, since their reader was slow or gone.
 pub fn dropped_log_lines() -> u64 {
     DROPPED.load(Relaxed)
+}
+
+/// How many lines are still to be written.
+pub fn waiting_log_lines() -> usize {
+    WAITING.load(Relaxed)
 }
 
 /// What a line says of a request, beyond what it says of a connection.
@@ -112,9 +122,12 @@ pub(crate) fn write(Event { owner, flow, route, member, entry, bytes, took }: Ev
         bytes_to_client: bytes[1],
         milliseconds: milliseconds(took),
     };
-    let Ok(mut bytes) = serde_json::to_vec(&line) else { return };
+    let mut bytes = Vec::with_capacity(USUAL_LINE);
+    let Ok(()) = serde_json::to_writer(&mut bytes, &line) else { return };
     bytes.push(b'\n');
+    WAITING.fetch_add(1, Relaxed);
     if LINES.try_send(bytes).is_err() {
+        WAITING.fetch_sub(1, Relaxed);
         DROPPED.fetch_add(1, Relaxed);
     }
 }
@@ -123,9 +136,13 @@ fn keep_writing(queue: &Receiver<Vec<u8>>) {
     // A write of up to PIPE_BUF bytes can't be torn by another process's, as during an upgrade.
     let mut output = BufWriter::with_capacity(libc::PIPE_BUF, io::stdout());
     while let Ok(first) = queue.recv() {
+        let mut taken = 0;
         for line in std::iter::once(first).chain(queue.try_iter()) {
+            taken += 1;
             DROPPED.fetch_add(output.write_all(&line).is_err().into(), Relaxed);
         }
         let _ = output.flush();
+        WAITING.fetch_sub(taken, Relaxed);
+        std::thread::sleep(REST);
     }
 }

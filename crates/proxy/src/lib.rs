@@ -26,7 +26,7 @@ mod tcp;
 mod udp;
 mod worker;
 
-pub use access_log::dropped_log_lines;
+pub use access_log::{dropped_log_lines, waiting_log_lines};
 pub use compat::Route;
 pub use http::FrontEndKind;
 #[cfg(fuzzing)]

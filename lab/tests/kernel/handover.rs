@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use loadline_lab::client::{ask, connect, who};
+use loadline_lab::load::Load;
 use loadline_lab::manifest::{PORT, Service, inventory};
 use loadline_lab::rig::{Family, Rig};
 use loadline_lab::trial::report;
@@ -79,4 +80,38 @@ fn the_old_process_takes_its_kernel_path_back_from_a_successor_that_dies() {
     rig.apply(&service(SocketAddr::new(Family::V4.ip(19, 1, 3), Family::V4.pod(1).port())));
     until_equal(|| who(web).unwrap(), "beside1");
     assert_eq!(ask(&mut kept).unwrap(), "pod1");
+}
+
+#[test]
+fn more_listeners_than_files_are_served_and_handed_over() {
+    const PORTS: u16 = 1000;
+    let mut rig = Rig::build(false);
+    let _pods = ["pod1", "beside1"].map(|pod| rig.backend(pod));
+    let (limited, flags) = (["prlimit", "--nofile=800"], ["--take-over", "--forwarding=kernel"]);
+    rig.launch("m1", &limited, &flags);
+    let service = |name, family, number, ports: u16, member| {
+        let ports: Vec<_> = (0..ports).map(|port| json!({"name": format!("p{port}"), "port": PORT + port})).collect();
+        let service = Rig::service(name, family, number).key("forwarding", "proxy").spec("ports", json!(ports));
+        rig.apply(&service.members(&[member]));
+        until_equal(|| rig.balancer("m1", name)["ready"].clone(), true);
+        SocketAddr::new(family.ip(18, 9, number), PORT)
+    };
+    let mut last = service("wide", Family::V4, 1, PORTS, Family::V4.pod(1));
+    last.set_port(PORT + PORTS - 1);
+    let other = service("other", Family::V4, 2, 1, SocketAddr::new(Family::V4.ip(19, 1, 3), Family::V4.pod(1).port()));
+    let in_ipv6 = service("ipv6", Family::V6, 3, 1, Family::V6.pod(1));
+    let answers = || [last, other, in_ipv6].map(|address| who(address).unwrap_or_default());
+    until_equal(answers, ["pod1", "beside1", "pod1"]);
+    assert!(rig.processes["m1"].open_files() < 400);
+
+    let (mut kept, load) = (connect(last).unwrap(), Load::connecting(other));
+    let mut old = rig.processes.remove("m1").unwrap();
+    rig.launch("m1", &limited, &flags);
+    assert!(until("the old one's end", || old.exit_status(), Option::is_some).unwrap().success());
+    load.wait_for_more(100);
+    assert_eq!(load.finish().1, Vec::<String>::new());
+    assert_eq!(ask(&mut kept).unwrap(), "pod1");
+
+    rig.remove("other");
+    until_equal(answers, ["pod1", "", "pod1"]);
 }

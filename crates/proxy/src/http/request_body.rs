@@ -21,6 +21,7 @@ pub(super) enum RequestBody<'a> {
     Streaming(BodyStream),
 }
 
+/// A body that is read frame by frame. A member's response is one too, if hyper or `h2` reads it.
 pub(super) enum BodyStream {
     /// A whole body, until it has been read.
     Buffered(Bytes),
@@ -58,8 +59,11 @@ impl RequestBody<'_> {
     }
 
     pub fn of_http2(body: RecvStream, headers: &HeaderMap) -> Self {
-        let length = || headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        if body.is_end_stream() { Self::Whole(&[]) } else { Self::Streaming(BodyStream::Http2(body, length())) }
+        if body.is_end_stream() {
+            Self::Whole(&[])
+        } else {
+            Self::Streaming(BodyStream::Http2(body, stated_length(headers)))
+        }
     }
 
     pub fn is_streaming(&self) -> bool {
@@ -142,4 +146,8 @@ impl Body for BodyStream {
 
 pub(super) fn data_length<E>(frame: Option<&Result<Frame<Bytes>, E>>) -> u64 {
     frame.and_then(|frame| frame.as_ref().ok()?.data_ref()).map_or(0, |data| data.len() as u64)
+}
+
+pub(super) fn stated_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

@@ -15,7 +15,7 @@ pub(super) enum ResponseBody {
     /// The body of one of Loadline's own responses, until it has been taken.
     Local(Option<Bytes>),
     Direct(MemberResponse),
-    Hyper(Box<Download>),
+    Streamed(Box<Download>),
     /// The body of a request that counts towards its client's limit until it has ended.
     Counted(Box<(Self, Places)>),
 }
@@ -25,7 +25,7 @@ impl ResponseBody {
         match self {
             Self::Direct(response) => Some(response),
             Self::Counted(counted) => counted.0.as_direct(),
-            Self::Local(_) | Self::Hyper(_) => None,
+            Self::Local(_) | Self::Streamed(_) => None,
         }
     }
 
@@ -34,7 +34,7 @@ impl ResponseBody {
         match self {
             Self::Local(text) => text.take().map(Vec::from).unwrap_or_default(),
             Self::Direct(response) => std::mem::take(&mut response.data),
-            Self::Hyper(_) => Vec::new(),
+            Self::Streamed(_) => Vec::new(),
             Self::Counted(counted) => counted.0.take_buffered(),
         }
     }
@@ -44,7 +44,7 @@ impl ResponseBody {
         match self {
             Self::Local(text) => text.is_none(),
             Self::Direct(response) => response.data.is_empty() && response.body.has_ended(),
-            Self::Hyper(download) => download.has_ended(),
+            Self::Streamed(download) => download.has_ended(),
             Self::Counted(counted) => counted.0.has_ended(),
         }
     }
@@ -58,7 +58,7 @@ impl Body for ResponseBody {
         match &mut *self {
             Self::Local(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
             Self::Direct(response) => response.poll_frame(cx),
-            Self::Hyper(download) => download.poll_frame(cx),
+            Self::Streamed(download) => download.poll_frame(cx),
             Self::Counted(counted) => Pin::new(&mut counted.0).poll_frame(cx),
         }
     }
@@ -68,7 +68,7 @@ impl Body for ResponseBody {
         match self {
             Self::Local(_) => self.has_ended(),
             Self::Direct(response) => self.has_ended() && !response.body.has_trailers(),
-            Self::Hyper(download) => download.body.is_end_stream(),
+            Self::Streamed(download) => download.body.is_end_stream(),
             Self::Counted(counted) => counted.0.is_end_stream(),
         }
     }
@@ -78,7 +78,7 @@ impl Body for ResponseBody {
             Self::Local(text) => SizeHint::with_exact(text.as_ref().map_or(0, |text| text.len() as u64)),
             // The head states the length, if the member did. A chunked body stays so, as it does on the fast path.
             Self::Direct(_) => SizeHint::new(),
-            Self::Hyper(download) => download.body.size_hint(),
+            Self::Streamed(download) => download.body.size_hint(),
             Self::Counted(counted) => counted.0.size_hint(),
         }
     }

@@ -8,14 +8,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use hyper::Request;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use loadline_members::{Flow, Group, Moment};
 
-use super::hyper_connection::Sender;
+use super::connection::{SendError, Sender};
 use super::open::open;
 use super::pool::{Pool, PoolKey, Pooled};
 use super::upload::Upload;
 use crate::http::refusal::Refusal;
+use crate::http::request_body::BodyStream;
 use crate::listener::Config;
 
 pub(in crate::http) struct Destination {
@@ -58,7 +59,8 @@ pub(in crate::http) async fn deliver(
                 }
                 return Ok(());
             }
-            Err(mut error) => request = error.take_message().filter(|_| may_reuse).ok_or(Refusal::MemberClosed)?,
+            Err(SendError::Unwritten(unwritten)) if may_reuse => request = *unwritten,
+            Err(_) => return Err(Refusal::MemberClosed),
         }
         may_reuse = false;
     }
@@ -76,7 +78,7 @@ impl Destination {
     }
 }
 
-async fn discard(mut body: Incoming) -> Result<(), Refusal> {
+async fn discard(mut body: BodyStream) -> Result<(), Refusal> {
     while let Some(frame) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {
         frame.map_err(|_| Refusal::MemberClosed)?;
     }

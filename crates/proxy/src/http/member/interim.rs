@@ -28,8 +28,9 @@ impl Interims {
     }
 
     /// Collects an HTTP/1.1 member's interim responses to `request`, except 100, which Loadline sends itself.
-    pub fn follow<B>(&self, request: &mut Request<B>) {
-        let interims = self.clone();
+    pub fn of<B>(request: &mut Request<B>) -> Self {
+        let collected = Self::default();
+        let interims = collected.clone();
         hyper::ext::on_informational(request, move |sent| {
             let mut queue = interims.queue();
             if sent.status() != StatusCode::CONTINUE && queue.responses.len() < MAX_WAITING {
@@ -37,6 +38,7 @@ impl Interims {
                 queue.reader.take().into_iter().for_each(Waker::wake);
             }
         });
+        collected
     }
 
     /// Sends the collected responses to the client. The task is woken when another comes.

@@ -1,13 +1,14 @@
 //! Sends a request to a member, and reads its response.
 //!
 //! There are two kinds of connection to members. A [`direct`] one is a bare socket, for a whole request to a member of
-//! HTTP/1.1. A [`sender`] is driven by hyper, for uploads, upgrades and HTTP/2.
+//! HTTP/1.1. A [`sender`] is driven by hyper or `h2`, for uploads, upgrades and HTTP/2.
 
 mod attempt;
 mod chosen;
+mod connection;
 pub(super) mod copy;
 pub(super) mod direct;
-mod hyper_connection;
+mod http2;
 mod interim;
 mod open;
 mod pool;

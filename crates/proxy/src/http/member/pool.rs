@@ -11,8 +11,8 @@ use std::time::Duration;
 use hashlink::DefaultHashBuilder;
 use loadline_members::{Flow, Group, MemberStream, Moment};
 
+use super::connection::Sender;
 use super::direct::MemberConnection;
-use super::hyper_connection::Sender;
 use crate::budget::{ConnectionBudget, Files, OpenFile};
 use crate::listener::Config;
 

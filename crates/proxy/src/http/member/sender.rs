@@ -1,14 +1,13 @@
-//! Sends a request to a member through hyper: one whose body streams, one that asks for an upgrade, one on a connection
-//! with an NTLM or Negotiate login, or any request to a member of HTTP/2.
+//! Sends a request to a member through hyper or `h2`: one whose body streams, one that asks for an upgrade, one on a
+//! connection with an NTLM or Negotiate login, or any request to a member of HTTP/2.
 
 use std::borrow::Borrow;
-use std::error::Error;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
-use hyper::body::{Body, Bytes, Frame, Incoming};
+use hyper::body::{Body, Bytes, Frame};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{CONTENT_LENGTH, HOST, HeaderValue, TRANSFER_ENCODING};
 use hyper::http::response::Parts;
@@ -18,7 +17,7 @@ use loadline_http::{MAX_FIELDS, RequestHead, ResponseHead};
 
 use super::attempt::MAX_REPEATS;
 use super::chosen::ChosenMember;
-use super::hyper_connection::Sender;
+use super::connection::{SendError, Sender};
 use super::interim::Interims;
 use super::upload::{Rewind, Upload};
 use crate::http::MAX_HEAD;
@@ -26,12 +25,12 @@ use crate::http::front_end::{FrontEnd, fields_of, header_map};
 use crate::http::in_flight::InFlight;
 use crate::http::pipeline::{Exchange, Response};
 use crate::http::refusal::Refusal;
-use crate::http::request_body::RequestBody;
+use crate::http::request_body::{BodyStream, RequestBody};
 use crate::http::response_body::ResponseBody;
 
-/// A response's body as hyper reads it. To drop it returns its connection to the pool, if the exchange has ended.
+/// A response's body as hyper or `h2` reads it. To drop it returns its connection to the pool, if the exchange has ended.
 pub(in crate::http) struct Download {
-    pub body: Incoming,
+    pub body: BodyStream,
     in_flight: InFlight,
     /// This is `None` only during the drop.
     chosen: Option<ChosenMember<Sender>>,
@@ -60,7 +59,7 @@ pub(in crate::http) async fn send<F: FrontEnd>(
     mut in_flight: InFlight,
     is_upgrade: bool,
 ) -> Result<Response<F::Head>, Refusal> {
-    let (client, front_end, interims) = (exchange.client, exchange.front_end, Interims::default());
+    let (client, front_end) = (exchange.client, exchange.front_end);
     let (has_retries, mut repeats) = (exchange.attempt.has_retries(), 0..MAX_REPEATS);
     let may_repeat = exchange.is_idempotent() && !has_retries;
     in_flight.set_waiting(true);
@@ -68,7 +67,7 @@ pub(in crate::http) async fn send<F: FrontEnd>(
         let mut chosen: ChosenMember<Sender> = exchange.attempt.choose(client, &exchange.context, !is_upgrade).await?;
         let mut request =
             member_request(&exchange.head, upload, chosen.key.http2, chosen.scheme).ok_or(Refusal::BadTarget)?;
-        interims.follow(&mut request);
+        let interims = (!chosen.key.http2).then(|| Interims::of(&mut request));
         in_flight.restart_clock();
         let ready = in_flight.in_time(&chosen.member, poll_fn(|cx| chosen.connection.poll_ready(cx))).await;
         ready.map_err(|refusal| chosen.blame(refusal))?;
@@ -76,41 +75,34 @@ pub(in crate::http) async fn send<F: FrontEnd>(
         let mut sending = pin!(chosen.connection.send(request));
         let answering = poll_fn(|cx| {
             let answer = sending.as_mut().poll(cx);
-            interims.pass_on(front_end, cx);
+            interims.iter().for_each(|interims| interims.pass_on(front_end, cx));
             answer
         });
-        let mut error =
-            match in_flight.in_time(&chosen.member, answering).await.map_err(|refusal| chosen.blame(refusal))? {
-                Ok(response) => {
-                    exchange.attempt.is_unprocessed = has_retries && is_grpc_unavailable(&response);
-                    return respond(exchange, in_flight, chosen, response, is_upgrade);
-                }
-                Err(_) if in_flight.progress.is_too_large.get() => return Err(Refusal::BodyTooLarge),
-                Err(_) if in_flight.progress.upload_failed.get() => return Err(Refusal::BadBody),
-                Err(error) => error,
-            };
-        let failure = if error.error().is_parse() { Refusal::BadReply } else { Refusal::MemberClosed };
-        exchange.attempt.note_failure(client, &chosen, failure);
-        let unwritten = error.take_message().map(Request::into_body);
-        exchange.attempt.is_unprocessed = unwritten.is_some() || is_turned_away(error.error());
-        let repeat = || {
-            let is_safe = is_turned_away(error.error()) || (failure == Refusal::MemberClosed && may_repeat);
-            rewind.as_ref().filter(|_| is_safe && repeats.next().is_some())?.borrow().upload(&in_flight.progress)
+        let error = match in_flight.in_time(&chosen.member, answering).await.map_err(|refusal| chosen.blame(refusal))? {
+            Ok(response) => {
+                exchange.attempt.is_unprocessed = has_retries && is_grpc_unavailable(&response);
+                return respond(exchange, in_flight, chosen, response, is_upgrade);
+            }
+            Err(_) if in_flight.progress.is_too_large.get() => return Err(Refusal::BodyTooLarge),
+            Err(_) if in_flight.progress.upload_failed.get() => return Err(Refusal::BadBody),
+            Err(error) => error,
         };
-        upload = unwritten.filter(|_| chosen.is_reused).or_else(repeat).ok_or(failure)?;
+        let failure = if matches!(error, SendError::Malformed) { Refusal::BadReply } else { Refusal::MemberClosed };
+        exchange.attempt.note_failure(client, &chosen, failure);
+        exchange.attempt.is_unprocessed = matches!(error, SendError::Unwritten(_) | SendError::TurnedAway);
+        let is_safe = matches!(error, SendError::TurnedAway) || (failure == Refusal::MemberClosed && may_repeat);
+        upload = match error {
+            SendError::Unwritten(request) if chosen.is_reused => request.into_body(),
+            _ => {
+                let rewind = rewind.as_ref().filter(|_| is_safe && repeats.next().is_some());
+                rewind.and_then(|rewind| rewind.borrow().upload(&in_flight.progress)).ok_or(failure)?
+            }
+        };
     }
 }
 
-/// Whether the member says that it has not acted on the stream (RFC 9113, section 8.7).
-fn is_turned_away(error: &hyper::Error) -> bool {
-    let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).filter(|cause| cause.is_remote());
-    cause.is_some_and(|cause| {
-        cause.reason() == Some(if cause.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM })
-    })
-}
-
 /// Whether a member of gRPC has refused the call with `UNAVAILABLE`, before any message of its own.
-fn is_grpc_unavailable(response: &hyper::Response<Incoming>) -> bool {
+fn is_grpc_unavailable(response: &hyper::Response<BodyStream>) -> bool {
     response.headers().get("grpc-status").is_some_and(|status| status == "14")
 }
 
@@ -143,7 +135,7 @@ fn respond<F: FrontEnd>(
     exchange: &Exchange<'_, F>,
     mut in_flight: InFlight,
     chosen: ChosenMember<Sender>,
-    mut response: hyper::Response<Incoming>,
+    mut response: hyper::Response<BodyStream>,
     is_upgrade: bool,
 ) -> Result<Response<F::Head>, Refusal> {
     in_flight.note_answer();
@@ -159,7 +151,7 @@ fn respond<F: FrontEnd>(
             exchange.client.upgrade.replace(Some((upgrade, chosen.member)));
             ResponseBody::Local(None)
         }
-        None => ResponseBody::Hyper(Box::new(Download { body, in_flight, chosen: Some(chosen), has_ended: false })),
+        None => ResponseBody::Streamed(Box::new(Download { body, in_flight, chosen: Some(chosen), has_ended: false })),
     };
     Ok(Response { head, status, body })
 }

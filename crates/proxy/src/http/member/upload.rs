@@ -1,4 +1,4 @@
-//! A request's body on its way to a member through hyper. Each frame is read only when the member can take it.
+//! A request's body on its way to a member through hyper or `h2`. Each frame is read only when the member can take it.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
