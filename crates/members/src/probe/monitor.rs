@@ -165,6 +165,12 @@ impl Monitor {
         state.news = duty.news_since(former).filter(|health| *health != state.tracker.health());
         if state.news.is_some() || (state.next == Next::Rest && !state.may_rest()) {
             self.probe_now(state);
+        } else if let Next::At(due) = state.next
+            && state.last_probe.is_some()
+            && state.may_rest()
+            && self.shared.schedule.remove(self, due)
+        {
+            state.next = Next::Rest;
         }
     }
 
