@@ -32,7 +32,16 @@ pub struct DiskCache<T> {
 }
 
 /// Only the latest content of each file waits; `None` removes it.
-type Writes = BTreeMap<PathBuf, Option<Vec<u8>>>;
+type Writes = BTreeMap<PathBuf, Option<Content>>;
+
+/// Gives a file's bytes, on the writer's thread.
+struct Content(Box<dyn Fn() -> Option<Vec<u8>> + Send>);
+
+impl std::fmt::Debug for Content {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Content")
+    }
+}
 
 #[derive(Debug, Default)]
 struct Queue {
@@ -88,9 +97,19 @@ impl StateDir {
 impl<T: Serialize> DiskCache<T> {
     /// `None` removes the document.
     pub fn put(&self, name: &str, document: Option<&T>) {
+        let bytes = document.and_then(|document| serde_json::to_vec(document).ok());
+        self.enqueue(name, bytes.map(|bytes| Content(Box::new(move || Some(bytes.clone())))));
+    }
+
+    /// Leaves it to the writer's thread to make the document, which it does only if no newer one has come by then.
+    pub fn put_lazily(&self, name: &str, document: impl Fn() -> T + Send + 'static) {
+        self.enqueue(name, Some(Content(Box::new(move || serde_json::to_vec(&document()).ok()))));
+    }
+
+    fn enqueue(&self, name: &str, content: Option<Content>) {
         let readable: String = shortened(name, 100).replace(|character: char| !character.is_ascii_alphanumeric(), "-");
         let path = self.dir.join(format!("{readable}-{:016x}.json", hash_bytes(name.as_bytes())));
-        locked(&self.queue.0).writes.insert(path, document.and_then(|document| serde_json::to_vec(document).ok()));
+        locked(&self.queue.0).writes.insert(path, content);
         self.queue.1.notify_all();
     }
 }
@@ -147,8 +166,8 @@ fn keep_writing(dir: &Path, (queue, wake): &(Mutex<Queue>, Condvar)) {
 
 fn write_all(dir: &Path, writes: &Writes) -> io::Result<()> {
     for (path, content) in writes {
-        match content {
-            Some(bytes) => replace(path, bytes)?,
+        match content.as_ref().and_then(|Content(bytes)| bytes()) {
+            Some(bytes) => replace(path, &bytes)?,
             None if path.exists() => fs::remove_file(path)?,
             None => {}
         }

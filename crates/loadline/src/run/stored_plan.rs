@@ -124,17 +124,26 @@ impl StoredPlan {
         for (id, spec) in
             plan.balancers.iter().filter(|(id, spec)| spec.is_none() || self.recalled.get(id) != spec.as_ref())
         {
-            self.balancers.put(&id.0, spec.as_ref().map(|spec| StoredBalancer::new(id, spec)).as_ref());
+            match spec {
+                Some(spec) => self.put(id, spec),
+                None => self.balancers.put(&id.0, None),
+            }
         }
         self.recalled.clear();
         self.bgp.set(&plan.bgp);
         self.router_ids.set(&plan.router_ids);
     }
 
+    /// To write out thousands of routes takes as long as to plan them, and traffic must not wait for that.
+    fn put(&self, id: &BalancerId, spec: &BalancerSpec) {
+        let (own_id, spec) = (id.clone(), spec.clone());
+        self.balancers.put_lazily(&id.0, move || StoredBalancer::new(&own_id, &spec));
+    }
+
     /// Writes again whatever has been deleted.
     pub fn restore<'a>(&self, specs: impl Iterator<Item = (&'a BalancerId, &'a BalancerSpec)>) {
         if self.balancers.was_lost() {
-            specs.for_each(|(id, spec)| self.balancers.put(&id.0, Some(&StoredBalancer::new(id, spec))));
+            specs.for_each(|(id, spec)| self.put(id, spec));
         }
         self.peers.restore();
         self.bgp.restore();
