@@ -67,6 +67,7 @@ impl<S: Source> NodeLoop<S> {
             self.node.plan_is_complete();
             tracing::info!("serving {}", self.source.name());
         }
+        self.source.report(&mut self.node.planner);
         Ok(())
     }
 

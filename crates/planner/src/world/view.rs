@@ -22,7 +22,7 @@ use crate::options::{Options, Site};
 /// Every getter records what it reads, even when it finds nothing: the missing input may come later.
 pub(crate) struct View<'a> {
     world: &'a World,
-    reads: RefCell<BTreeSet<KeyHash>>,
+    reads: RefCell<Vec<KeyHash>>,
 }
 
 impl<'a> View<'a> {
@@ -31,7 +31,7 @@ impl<'a> View<'a> {
     }
 
     pub fn into_reads(self) -> BTreeSet<KeyHash> {
-        self.reads.into_inner()
+        self.reads.into_inner().into_iter().collect()
     }
 
     /// Makes a part of a decision that others may share, and returns it with what it has read.
@@ -46,7 +46,7 @@ impl<'a> View<'a> {
     }
 
     fn read(&self, key: InputKey<'_>) -> &'a World {
-        self.reads.borrow_mut().insert(key.into());
+        self.reads.borrow_mut().push(key.into());
         self.world
     }
 }

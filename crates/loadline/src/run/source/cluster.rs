@@ -163,6 +163,9 @@ impl Source for ClusterSource {
         if self.cluster.can_start_job() {
             planner.secrets_to_mark().into_iter().for_each(|(name, is_used)| self.cluster.mark_secret(name, is_used));
         }
+    }
+
+    fn report(&mut self, planner: &mut Planner) {
         if self.cluster.can_write() {
             self.cluster.write_reports(planner.report_changes(), |id| planner.report(id).is_some());
         }

@@ -37,6 +37,9 @@ pub trait Source {
     /// Runs the planner's jobs, if this machine leads, and stores their results.
     fn commit(&mut self, planner: &mut Planner);
 
+    /// Stores the status of routes. That takes long for a Gateway with many, so it follows their serving.
+    fn report(&mut self, _: &mut Planner) {}
+
     /// Runs once a second, for whatever is retried or polled.
     fn tick(&mut self, node: &mut Node) -> Result<()>;
 
