@@ -177,7 +177,7 @@ fn the_guide_takes_the_class_nginx_over_with_its_address_and_gives_both_back() {
     // ingress-nginx's last pod empties the status as it stops.
     publish(&tenant, None);
     let published =
-        |(name, _)| tenant.get(&format!("ingress {name}"))["status"]["loadBalancer"]["ingress"][0]["ip"].take();
+        |(name, _)| tenant.get(&format!("ingress {name}"))["status"]["loadBalancer"]["ingress"][0]["ip"].clone();
     until_equal(|| INGRESSES.map(published), [json!(web.ip()), json!(web.ip())]);
     assert_edits_take_effect_and_a_fault_is_an_event(&tenant, web);
 

@@ -72,12 +72,12 @@ fn the_verdict_is_the_holders_and_a_machine_that_disagrees_is_named() {
         Rig::service("web", Family::V4, 1).key("addresses", "198.18.1.200").key("protocol", "http").ports(&[8080]);
     let service = service.key("probe-interval", "1").key("probe-timeout", "1").key("probe-unhealthy-threshold", "1");
     rig.apply(&service.members(&[Family::V4.pod(3)]));
-    let holder = || rig.balancer("m3", "web")["addressDetails"][0]["holder"].take();
+    let holder = || rig.balancer("m3", "web")["addressDetails"][0]["holder"].clone();
     until("an answer", || who(([198, 18, 1, 200], 8080).into()).ok(), Option::is_some);
     let (holder, other) = if until("a holder", holder, Value::is_string) == "m1" { ("m1", "m2") } else { ("m2", "m1") };
     let cut = |machine, verb| rig.on(machine, &format!("ip route {verb} prohibit 198.19.3.2"));
     let states = || MACHINES.map(|machine| rig.balancer(machine, "web")["health"]["state"].take());
-    let disagreement = || rig.balancer("m3", "web")["listeners"][0]["members"][0]["disagreements"].take();
+    let disagreement = || rig.balancer("m3", "web")["listeners"][0]["members"][0]["disagreements"].clone();
 
     cut(other, "add");
     until("a disagreement", disagreement, |found| found[0]["machine"] == other && found[0]["state"] == "down");

@@ -111,7 +111,7 @@ fn another_controllers_objects_and_status_are_left_alone_and_nothing_is_written_
     let ours = until("one accepted entry of Loadline's", || entries(&tenant, CONTROLLER), is_accepted);
     assert_eq!(ours[0]["parentRef"]["name"], EDGE);
     assert_eq!(entries(&tenant, OTHER_CONTROLLER), theirs);
-    let attached = || tenant.get(&format!("gateway {EDGE}"))["status"]["listeners"][0]["attachedRoutes"].take();
+    let attached = || tenant.get(&format!("gateway {EDGE}"))["status"]["listeners"][0]["attachedRoutes"].clone();
     until_equal(attached, 1);
     tenant.kubectl(&format!("wait gateway/{EDGE} --for condition=loadline.io/Healthy"));
     until("the route's verdict", || entries(&tenant, CONTROLLER), |ours| holds(&ours[0], "loadline.io/Healthy"));

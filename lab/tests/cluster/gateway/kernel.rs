@@ -33,7 +33,7 @@ fn add_services(tenant: &Tenant, spared: &str) {
 }
 
 fn balancer(tenant: &Tenant, node: &str) -> Value {
-    status(node, &format!("{}/{EDGE}", tenant.namespace))["balancers"][0].take()
+    status(node, &format!("{}/{EDGE}", tenant.namespace))["balancers"][0].clone()
 }
 
 fn await_direct_members(tenant: &Tenant, node: &str) {
