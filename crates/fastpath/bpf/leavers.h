@@ -20,6 +20,14 @@ static __always_inline struct leavers *get_leavers(void)
     return bpf_map_lookup_elem(&leavers, &only);
 }
 
+// An index into an array whose size is a power of two. The compiler would drop a mask that it knows to be needless,
+// and older verifiers need to see it on the whole register.
+static __always_inline __u64 within(__u64 index, __u64 size)
+{
+    asm volatile("" : "+r"(index));
+    return index & (size - 1);
+}
+
 // The place of the next leaver that may have the connection, or MAX_LEAVERS.
 VERIFIED_ALONE __u32 next_leaver(const struct packet *packet, __u32 from)
 {
@@ -27,8 +35,9 @@ VERIFIED_ALONE __u32 next_leaver(const struct packet *packet, __u32 from)
     if (!packet || !all)
         return MAX_LEAVERS;
     __u32 bit = bpf_ntohl(packet->tuple.destination.word[3]) % 128 + (packet->tuple.protocol == IPPROTO_UDP ? 128 : 0);
+    __u64 byte = within(bit / 8, sizeof all->list->kept);
     for (__u32 place = 0; place < MAX_LEAVERS; place++)
-        if (place >= from && all->list[place].kept[bit / 8] >> bit % 8 & 1)
+        if (place >= from && all->list[place].kept[byte] >> bit % 8 & 1)
             return place;
     return MAX_LEAVERS;
 }
@@ -51,7 +60,7 @@ VERIFIED_ALONE int ask_leaver(struct __sk_buff *skb, const struct packet *packet
     struct leavers *all = get_leavers();
     if (!packet || !all || place >= MAX_LEAVERS)
         return NEXT;
-    const struct address *machine = &all->list[place].machine;
+    const struct address *machine = &all->list[within(place, MAX_LEAVERS)].machine;
     struct route *route = find_route(machine);
     if (!route)
         return NEXT;
