@@ -43,7 +43,8 @@ fn numbered(prefix: &str, count: usize) -> impl Iterator<Item = String> {
 fn grant(withheld: Option<(&str, &str)>) {
     let rule = |resources: &[&str], verbs: &[&str]| json!({"apiGroups": ["*"], "resources": resources, "verbs": verbs});
     let writes = WRITES.into_iter().filter(|write| Some(*write) != withheld);
-    let rules = [rule(&["*"], &["get", "list", "watch"]), rule(&["leases", "secrets", "events", "namespaces"], &["*"])];
+    let others = ["leases", "secrets", "events", "namespaces", "balancers/status", "addresspools/status"];
+    let rules = [rule(&["*"], &["get", "list", "watch"]), rule(&others, &["*"])];
     let rules: Vec<_> = writes.map(|(resource, verb)| rule(&[resource], &[verb])).chain(rules).collect();
     apply(&[
         json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "machine"}, "rules": rules}),
