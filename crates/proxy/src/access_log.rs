@@ -15,7 +15,7 @@ use serde::Serialize;
 use crate::router::BackendKey;
 
 /// The queue holds about a quarter of a second of one busy worker's requests.
-const QUEUE: usize = 16_384;
+const QUEUE: usize = 8192;
 const MAX_TEXT: usize = 512;
 /// Most lines fit in this many bytes, and so take one allocation.
 const USUAL_LINE: usize = 768;

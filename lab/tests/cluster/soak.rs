@@ -70,7 +70,7 @@ struct Soak {
 
 /// A route and an Ingress of this name, which is also their host.
 fn routes(name: &str) -> [Value; 2] {
-    [http_route(name, name, &[all_to("app")]), ingress(name, name, &[("/", PREFIX, "app")])]
+    [http_route(name, name, &[all_to("app")]), ingress(name, name, &[(PREFIX, "/", "app")])]
 }
 
 fn status_for(host: &str, to: SocketAddr) -> Option<u16> {
