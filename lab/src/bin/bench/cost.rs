@@ -2,7 +2,8 @@
 
 use std::fmt::Debug;
 use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use loadline_lab::process::Process;
@@ -16,6 +17,8 @@ use crate::summary::Summary;
 use crate::workload::Workload;
 
 pub const SLICE: Duration = Duration::from_millis(200);
+/// How long the balancers are watched with no client. This is a few of Loadline's ticks.
+const REST: Duration = Duration::from_secs(3);
 
 /// What one contender did in each round. Costs are microseconds for a request.
 pub struct Record<C = Contender> {
@@ -24,7 +27,8 @@ pub struct Record<C = Contender> {
     pub costs: Vec<f64>,
     /// Of the load's core, which is never idle.
     pub load_costs: Vec<f64>,
-    /// Of the balancer's processes over the whole run, since their housekeeping doesn't keep to its slices.
+    /// Of the balancer's processes over the whole run, since they clean up after a slice has ended. What they would
+    /// spend with no client during the others' slices is left out.
     pub whole_cost: f64,
     pub errors: u64,
 }
@@ -51,12 +55,15 @@ pub struct Entry<C> {
     client: Client,
     record: Record<C>,
     work: f64,
+    ran: Duration,
+    /// The share of a core that the balancer takes with no client.
+    at_rest: f64,
 }
 
 impl<C> Entry<C> {
     pub fn new(contender: C, balancer: Vec<Process>, client: Client) -> Self {
         let record = Record { contender, costs: Vec::new(), load_costs: Vec::new(), whole_cost: 0.0, errors: 0 };
-        Self { balancer, client, record, work: 0.0 }
+        Self { balancer, client, record, work: 0.0, ran: Duration::ZERO, at_rest: 0.0 }
     }
 
     fn cpu_time(&self) -> Duration {
@@ -130,11 +137,15 @@ pub fn measure(stage: &Stage<'_>, contenders: &[Contender], rounds: u16) -> Vec<
     // Every balancer starts before any client, whose idle connections would otherwise time out.
     let able = contenders.iter().copied().filter(|contender| contender.can_serve(workload));
     let balancers: Vec<_> = able.map(|contender| (contender, stage.start(contender))).collect();
-    let enter = |(contender, balancer): (Contender, _)| {
+    let spent = || balancers.iter().map(|(_, balancer)| balancer.iter().map(cpu_time).sum()).collect::<Vec<Duration>>();
+    let (before, (), after) = (spent(), sleep(REST), spent());
+    let shares =
+        after.into_iter().zip(before).map(|(after, before)| after.saturating_sub(before).div_duration_f64(REST));
+    let enter = |((contender, balancer), at_rest): ((Contender, _), f64)| {
         let log = stage.path(&format!("{contender:?}-client.log"));
-        Entry::new(contender, balancer, Client::start(workload, contender.address(workload), &log))
+        Entry { at_rest, ..Entry::new(contender, balancer, Client::start(workload, contender.address(workload), &log)) }
     };
-    let entries = balancers.into_iter().map(enter).collect();
+    let entries = balancers.into_iter().zip(shares).map(enter).collect();
     alternate(entries, backend, rounds)
 }
 
@@ -146,6 +157,7 @@ pub fn alternate<C: Debug>(mut entries: Vec<Entry<C>>, backend: &Backend, rounds
     }
 
     let at_start: Vec<Duration> = entries.iter().map(Entry::cpu_time).collect();
+    let began = Instant::now();
     for _ in 0..rounds {
         for entry in shuffle(&mut entries) {
             let before = entry.cpu_time();
@@ -154,11 +166,13 @@ pub fn alternate<C: Debug>(mut entries: Vec<Entry<C>>, backend: &Backend, rounds
             entry.record.costs.push((entry.cpu_time() - before).as_secs_f64() * 1e6 / work);
             entry.record.load_costs.push(ran.as_secs_f64() * 1e6 / work);
             entry.work += work;
+            entry.ran += ran;
         }
     }
-    let finish = |(entry, at_start): (Entry<C>, Duration)| {
-        let whole_cost = (entry.cpu_time() - at_start).as_secs_f64() * 1e6 / entry.work;
-        Record { whole_cost, errors: entry.client.finish(), ..entry.record }
-    };
-    entries.into_iter().zip(at_start).map(finish).collect()
+    let length = began.elapsed();
+    for (entry, at_start) in entries.iter_mut().zip(at_start) {
+        let spent = (entry.cpu_time() - at_start).saturating_sub((length - entry.ran).mul_f64(entry.at_rest));
+        entry.record.whole_cost = spent.as_secs_f64() * 1e6 / entry.work;
+    }
+    entries.into_iter().map(|entry| Record { errors: entry.client.finish(), ..entry.record }).collect()
 }

@@ -74,7 +74,8 @@ impl Backend {
                         "default_type application/grpc; {after_upload} {{ add_trailer grpc-status 0; return 200 {body}; }}"
                     ),
                     Workload::Routes => {
-                        format!("if ($uri$http_x_tenant != /v2/pagebench) {{ return 404; }} return 200 {body};")
+                        let check = "set $seen $uri$http_x_tenant; if ($seen != /v2/pagebench) { return 404; }";
+                        format!("{check} return 200 {body};")
                     }
                     _ => format!("return 200 {body};"),
                 };

@@ -13,6 +13,7 @@ pub enum Workload {
     LargeBody,
     Rules,
     Members,
+    #[value(name = "filtered-routes")]
     Routes,
     Grpc,
     Post,
