@@ -23,14 +23,15 @@ use serde_json::{Value, json};
 use crate::gateway;
 use crate::maintenance::lingering_pods;
 
-/// A worker keeps its few pipes, so those are left out. Only hash tables and tries have keys that come and go. `strangers`
-/// is a cache whose memory is all taken at the start, and which only ever replaces its entries.
+/// A worker keeps its few pipes, so those are left out. Only hash tables and tries have keys that come and go. Two of
+/// them can't grow: `strangers` is a cache whose memory is all taken at the start, and `leavers` has one entry while any
+/// drain lasts.
 const CENSUS: &str = r#"cd /proc/$(pgrep -f '^loadline run')
     echo descriptors $(ls -l fd | grep -vc pipe:)
     echo threads $(ls task | wc -l)
     echo routes $(ip route show table 7676 | wc -l)
     for map in $(grep -lE 'map_type:\s(1|5|9|11|13|18)$' fdinfo/* | xargs grep -h map_id | cut -f2 | sort -u); do
-        if bpftool map show id $map | grep -q ' name strangers '; then continue; fi
+        if bpftool map show id $map | grep -qE ' name (strangers|leavers) '; then continue; fi
         echo entries $(bpftool -j map dump id $map | grep -o '"key":\["0x' | wc -l)
     done"#;
 
@@ -43,8 +44,9 @@ fn census() -> BTreeMap<String, usize> {
     let mut sums = BTreeMap::new();
     for node in NODES {
         let metrics = until_ok("metrics", || admin(node, "/metrics"));
-        // The two lasting routes get their series on each machine once that has held their address.
-        let series = metrics.lines().filter(|line| !line.starts_with('#') && !line.contains(r#"route="lab""#)).count();
+        // A route gets its series on a machine with its first request there, so only the deleted ones must have none.
+        let is_counted = |line: &&str| !line.starts_with("loadline_route_") || line.contains(r#"route="passing"#);
+        let series = metrics.lines().filter(|line| !line.starts_with('#')).filter(is_counted).count();
         let counts = format!("{}series {series}\ntasks {}", on(node, CENSUS), status(node, "")["tasks"]);
         for (name, count) in counts.lines().filter_map(|line| line.split_once(' ')) {
             *sums.entry(name.into()).or_default() += count.parse::<usize>().unwrap();
