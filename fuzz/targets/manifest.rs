@@ -7,7 +7,8 @@ use loadline_planner::{Acme, Options, Planner, Site};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(text) = read_text(bytes) else { return };
-    let options = Options { assume_ids: bytes.len() % 2 == 0, acme: Acme::Public, ..Options::new(Site::Folder) };
+    let options =
+        Options { assume_ids: bytes.len().is_multiple_of(2), acme: Acme::Public, ..Options::new(Site::Folder) };
     let mut planner = Planner::with_ingress_classes(options.clone(), vec!["loadline".into()]);
     for input in Manifest::parse("fuzz.yaml", &text).objects.into_iter().flat_map(|object| object.content).flatten() {
         if let Some(Change::Service(name, Some(service))) = input.change() {

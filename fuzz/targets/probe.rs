@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         tls: false,
         statuses: vec![200..=299],
         body: Some("well".into()),
-        body_is_pattern: bytes.len() % 2 == 0,
+        body_is_pattern: bytes.len().is_multiple_of(2),
         body_is_barred: false,
     };
     RUNTIME.with(|runtime| runtime.block_on(loadline_members::fuzz_probe(&check, bytes.starts_with(&[0]), bytes)));

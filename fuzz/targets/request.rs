@@ -38,7 +38,8 @@ fn serve(index: &RouteIndex, client: &ClientInfo, bytes: &[u8]) -> Option<()> {
     assert_eq!(normal_path(&normal), normal);
     let id = index.find(MatchInput::of(None, &head))?;
     index.note_captures(id, &mut head);
-    let is_the_proxys = |filter: &&Filter| matches!(filter, Filter::BodyLimit(_) | Filter::RateLimit(_) | Filter::Access(_));
+    let is_the_proxys =
+        |filter: &&Filter| matches!(filter, Filter::BodyLimit(_) | Filter::RateLimit(_) | Filter::Access(_));
     let filters = || index.route(id).unwrap().filters.iter().filter(|filter| !is_the_proxys(filter));
     for filter in filters() {
         match on_request(filter, &mut head, &mut context) {
@@ -54,7 +55,9 @@ fn serve(index: &RouteIndex, client: &ClientInfo, bytes: &[u8]) -> Option<()> {
     assert_one_head(&request::write(&head, &[]), head.fields.iter().len());
     let answer = |answer: Head<'_>| {
         let (mut answer, mut written) = (answer.to_response_head(), Vec::new());
-        filters().rev().for_each(|filter| on_response_to(&head, filter, &mut answer, &context, || SystemTime::UNIX_EPOCH));
+        filters()
+            .rev()
+            .for_each(|filter| on_response_to(&head, filter, &mut answer, &context, || SystemTime::UNIX_EPOCH));
         write_head(&mut written, &answer, false);
         assert_one_head(&written, answer.fields.iter().len());
     };
@@ -62,6 +65,6 @@ fn serve(index: &RouteIndex, client: &ClientInfo, bytes: &[u8]) -> Option<()> {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let client = ClientInfo::new("192.0.2.7", ([192, 0, 2, 1], 80).into(), bytes.len() % 2 == 0);
+    let client = ClientInfo::new("192.0.2.7", ([192, 0, 2, 1], 80).into(), bytes.len().is_multiple_of(2));
     TABLES.iter().for_each(|index| _ = serve(index, &client, bytes));
 });
