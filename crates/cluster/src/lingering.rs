@@ -5,9 +5,9 @@
 //! has no owner. So the pod keeps its owner's name, and loses the UID.
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
-use kube::api::{Patch, PatchParams};
-use serde_json::json;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
 
 use super::{Cluster, FIELD_MANAGER, RequestError, request};
 
@@ -28,7 +28,7 @@ impl Cluster {
 impl OwnPod {
     /// This fails unless the pod is terminating, since nothing else would ever delete it.
     pub async fn leave_daemon_set(&self) -> Result<(), RequestError> {
-        let metadata = request(self.pods.get(&self.name)).await?.metadata;
+        let Pod { metadata, spec, .. } = request(self.pods.get(&self.name)).await?;
         if metadata.deletion_timestamp.is_none() {
             return Err(RequestError::Refused("the pod is not being deleted".into()));
         }
@@ -36,8 +36,26 @@ impl OwnPod {
         for owner in owners.iter_mut().filter(|owner| owner.kind == "DaemonSet") {
             (owner.uid, owner.block_owner_deletion) = (NOBODY.into(), None);
         }
-        let patch = json!({"metadata": {"ownerReferences": owners, "labels": {"loadline.io/lingering": "true"}}});
+        self.patch(&self.name, json!({"ownerReferences": owners, "labels": {"loadline.io/lingering": "true"}})).await?;
+
+        // The DaemonSet's controller ignores a terminating pod's change of owner. A change to another of its pods has it
+        // count again, and it would otherwise report the rollout as unfinished until this pod ends.
+        let node = spec.and_then(|spec| spec.node_name).unwrap_or_default();
+        let neighbours =
+            request(self.pods.list(&ListParams::default().fields(&format!("spec.nodeName={node}")))).await?;
+        let is_successor = |pod: &&Pod| {
+            let mut theirs = pod.owner_references().iter();
+            pod.metadata.deletion_timestamp.is_none()
+                && theirs.any(|theirs| owners.iter().any(|own| (&own.kind, &own.name) == (&theirs.kind, &theirs.name)))
+        };
+        for successor in neighbours.iter().filter(is_successor) {
+            self.patch(&successor.name_any(), json!({"annotations": {"loadline.io/replaces": self.name}})).await?;
+        }
+        Ok(())
+    }
+
+    async fn patch(&self, pod: &str, metadata: Value) -> Result<(), RequestError> {
         let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
-        request(self.pods.patch(&self.name, &params, &Patch::Merge(patch))).await.map(drop)
+        request(self.pods.patch(pod, &params, &Patch::Merge(json!({"metadata": metadata})))).await.map(drop)
     }
 }

@@ -1,10 +1,10 @@
 //! Upgrades, a cordon and a drain, under every kind of long-lived traffic, with the chart's default settings.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::time::Instant;
 
 use loadline_lab::client::{connect, who};
-use loadline_lab::cluster::{NAMESPACE, NODES, Tenant, Undo, helm_install, holder, kubectl};
+use loadline_lab::cluster::{NAMESPACE, NODES, Tenant, Undo, helm_install, holder, kubectl, try_apply};
 use loadline_lab::load::Load;
 use loadline_lab::pki::Authority;
 use loadline_lab::streams::Streams;
@@ -98,5 +98,34 @@ fn every_kind_of_connection_survives_three_upgrades_and_then_a_cordon_and_a_drai
     loads[0].wait_for_more(1500);
     [first, second].into_iter().for_each(Streams::assert_intact);
     println!("\nFIGURE maintenance: {} requests, none failed", loads.map(Load::count_successes).iter().sum::<usize>());
+    until_equal(lingering_pods, 0);
+}
+
+/// A webhook that never answers delays the old pod's write until the DaemonSet's controller has nothing else to do.
+#[test]
+fn an_upgrade_ends_though_the_old_pod_is_late_to_leave_its_daemon_set() {
+    let tenant = Tenant::arrive();
+    let ip = expose(&tenant, &Authority::default());
+    tenant.pods(&[("a", "node1")]);
+    until_ok("an answer", || who(SocketAddr::new(ip, HTTP)));
+    let mut streams = Streams::default();
+    streams.download("a download", connect(SocketAddr::new(ip, HTTP)).unwrap());
+
+    let silent = TcpListener::bind("198.18.0.2:0").unwrap();
+    let webhook = json!({
+        "name": "slow.loadline.test", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "clientConfig": {"url": format!("https://{}/", silent.local_addr().unwrap())},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["UPDATE"]}],
+        "objectSelector": {"matchLabels": {"loadline.io/lingering": "true"}},
+        "failurePolicy": "Ignore", "timeoutSeconds": 12,
+    });
+    let (version, kind) = ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
+    try_apply(&[json!({"apiVersion": version, "kind": kind, "metadata": {"name": "slow"}, "webhooks": [webhook]})])
+        .unwrap();
+    let _webhook = Undo::with(move || drop(kubectl(&format!("delete {kind} slow"))));
+
+    helm_install(&format!("--timeout 1m --set-string podAnnotations.round={}", tenant.namespace));
+    assert_eq!(lingering_pods(), 1);
+    streams.assert_intact();
     until_equal(lingering_pods, 0);
 }
