@@ -1,6 +1,7 @@
 //! One listener's entries in the maps.
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
@@ -119,7 +120,8 @@ pub type Reach = (u8, Option<IpAddr>);
 pub struct Written {
     ports: HashMap<PortKey, Port>,
     sources: HashMap<SourceKey, u8>,
-    chunks: HashMap<ChunkKey, Chunk>,
+    /// Only a hash of each chunk is kept, since the chunks would be most of a listener's memory.
+    chunks: HashMap<ChunkKey, u64>,
     pub members: HashMap<MemberKey, Member>,
 }
 
@@ -171,7 +173,13 @@ impl Written {
         uncounted.chain([MemberKey::new(id, 0)]).try_for_each(|key| tables.counters.ensure(&key))?;
         tables.sources.put_changed(&mut self.sources, &sources)?;
         tables.members.put_changed(&mut self.members, &members)?;
-        tables.chunks.put_changed(&mut self.chunks, &chunks)?;
+        for (key, chunk) in &chunks {
+            let hash = self.chunks.hasher().hash_one(chunk);
+            if self.chunks.get(key) != Some(&hash) {
+                tables.chunks.put(key, *chunk)?;
+                self.chunks.insert(*key, hash);
+            }
+        }
         tables.listeners.put(&id, layout::Listener { slots: slots.len() as u32, ..config })?;
         tables.chunks.remove_others(&mut self.chunks, &chunks);
         tables.sources.remove_others(&mut self.sources, &sources);
@@ -179,7 +187,7 @@ impl Written {
     }
 
     /// The member that every machine chooses for this client, as `choose` in `bpf/choose.h` does, if that is by a hash.
-    pub fn hashed_member(&self, id: u64, config: &layout::Listener, key: &Tuple) -> Option<&Member> {
+    pub fn hashed_member(&self, tables: &Tables, id: u64, config: &layout::Listener, key: &Tuple) -> Option<&Member> {
         let hash = match config.scheduler {
             _ if config.affinity > 0 => hash_address(key.source, 0),
             layout::SOURCE_HASH => hash_address(key.source, 0),
@@ -191,7 +199,7 @@ impl Written {
         };
         let slots = self.chunks.keys().next()?.slots;
         let slot = hash.checked_rem(slots.into())? as usize;
-        let chunk = self.chunks.get(&ChunkKey { listener: id, slots, index: (slot / SLOTS_A_CHUNK) as u32 })?;
+        let chunk = tables.chunks.get(&ChunkKey { listener: id, slots, index: (slot / SLOTS_A_CHUNK) as u32 }).pop()?;
         self.members.get(&MemberKey::new(id, chunk.0[slot % SLOTS_A_CHUNK]))
     }
 

@@ -68,6 +68,7 @@ impl Netlink {
         Ok(Self(socket))
     }
 
+    /// With no flags, the kernel sends one answer and no acknowledgement.
     pub fn ask(&self, question: Message, flags: u16) -> io::Result<Vec<Message>> {
         let mut request = NetlinkMessage::from(question);
         request.header.flags = NLM_F_REQUEST | flags;
@@ -85,6 +86,9 @@ impl Netlink {
                     Ok(NetlinkPayload::Error(_) | NetlinkPayload::Done(_)) => return Ok(answers),
                     Ok(_) | Err(_) => {}
                 }
+            }
+            if flags == 0 {
+                return Ok(answers);
             }
         }
     }
@@ -116,7 +120,7 @@ impl Netlink {
             IpAddr::V4(ip) => RouteMessageBuilder::<Ipv4Addr>::new().destination_prefix(ip, 32).build(),
             IpAddr::V6(ip) => RouteMessageBuilder::<Ipv6Addr>::new().destination_prefix(ip, 128).build(),
         };
-        let Message::NewRoute(route) = self.ask(Message::GetRoute(question), NLM_F_ACK).ok()?.pop()? else {
+        let Message::NewRoute(route) = self.ask(Message::GetRoute(question), 0).ok()?.pop()? else {
             return None;
         };
         let plain = |address| match address {

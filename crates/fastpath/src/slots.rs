@@ -72,7 +72,9 @@ fn fill(choices: &[Choice]) -> Vec<u32> {
             }
             *credit -= heaviest;
             while table[*position] != 0 {
-                *position = (*position + *stride) % size;
+                // A division here would take most of the table's time.
+                *position += *stride;
+                *position -= if *position >= size { size } else { 0 };
             }
             table[*position] = choice.id;
             free -= 1;

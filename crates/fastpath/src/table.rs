@@ -171,7 +171,7 @@ impl<K: Plain, V: Plain> Table<K, V> {
     }
 
     /// Removes the entries that are in `written` but not in `wanted`, and returns them.
-    pub fn remove_others(&self, written: &mut HashMap<K, V>, wanted: &HashMap<K, V>) -> Vec<(K, V)> {
+    pub fn remove_others<W>(&self, written: &mut HashMap<K, W>, wanted: &HashMap<K, V>) -> Vec<(K, W)> {
         written.extract_if(|key, _| !wanted.contains_key(key)).inspect(|(key, _)| self.remove(key)).collect()
     }
 }

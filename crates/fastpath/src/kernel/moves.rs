@@ -116,7 +116,8 @@ impl Kernel {
             return true;
         }
         let hashed = listener.and_then(|Listener { spec, written, .. }| {
-            written.hashed_member(flow.listener, spec.config.as_ref().filter(|config| config.hides_client == 0)?, key)
+            let config = spec.config.as_ref().filter(|config| config.hides_client == 0)?;
+            written.hashed_member(&self.tables, flow.listener, config, key)
         });
         let is_direct = holder.takes_direct == Some(true) && self.takes_direct();
         hashed.filter(|_| is_direct).is_some_and(|member| match flow.action {
