@@ -1,7 +1,7 @@
 //! Tracks which version of each object the planner has. This process applies its own writes at once, ahead of the
 //! watch, so this module keeps the two from undoing each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use loadline_model::{Input, Owner};
 use loadline_objects::{Kind, ObjectId};
@@ -16,6 +16,8 @@ pub(super) struct Mirror {
 #[derive(Default)]
 struct OfKind {
     objects: BTreeMap<ObjectId, Known>,
+    /// This has every object with a fault, since the admin port asks for those too often to search them all.
+    faulty: BTreeSet<ObjectId>,
     /// The latest version that the watch has delivered.
     watched: u128,
 }
@@ -77,9 +79,14 @@ impl Mirror {
         found.map(|(other, _)| other.clone()).unwrap_or(id)
     }
 
+    /// The latest version that a kind's list or watch has delivered.
+    pub fn version(&self, kind: Kind) -> Option<u128> {
+        Some(self.kinds.get(&kind)?.watched)
+    }
+
     pub fn faults(&self) -> impl Iterator<Item = String> {
-        let all = self.kinds.values().flat_map(|of_kind| &of_kind.objects);
-        all.filter_map(|(id, known)| Some(describe(id, known.fault.as_ref()?)))
+        let faulty = self.kinds.values().flat_map(|of_kind| &of_kind.faulty);
+        faulty.filter_map(|id| Some(describe(id, self.get(id)?.fault.as_ref()?)))
     }
 
     /// Lets the next list override this process's writes, as it must after a restore from a backup.
@@ -93,9 +100,10 @@ impl Mirror {
         of_kind.watched = version;
         // A kind that has lost its definition has no version.
         let is_newer = |known: &Known| known.is_own && version > 0 && known.revision.version > version;
-        let present: std::collections::BTreeSet<&ObjectId> = objects.iter().map(|seen| &seen.id).collect();
+        let present: BTreeSet<&ObjectId> = objects.iter().map(|seen| &seen.id).collect();
         let gone = of_kind.objects.extract_if(.., |id, known| !present.contains(id) && !is_newer(known));
         let mut effects: Vec<Effect> = gone.flat_map(|(id, mut known)| known.removal(&id)).collect();
+        of_kind.faulty.retain(|id| of_kind.objects.contains_key(id));
         objects.retain(|seen| {
             let is_deleted = |known: &Known| known.is_own && known.deleted && known.revision.uid == seen.revision.uid;
             !of_kind.objects.get(&seen.id).is_some_and(|known| is_newer(known) || is_deleted(known))
@@ -115,6 +123,7 @@ impl Mirror {
         of_kind.watched = seen.revision.version;
         // This process may already have created a new object of the same name.
         of_kind.objects.get(&seen.id).filter(|known| known.revision.uid == seen.revision.uid)?;
+        of_kind.faulty.remove(&seen.id);
         Some(of_kind.objects.remove(&seen.id)?.removal(&seen.id))
     }
 
@@ -142,6 +151,7 @@ impl OfKind {
     fn put(&mut self, Seen { id, revision, item }: Seen, is_own: bool) -> Vec<Effect> {
         let former = self.objects.remove(&id);
         let fault = item.as_ref().err().map(ToString::to_string);
+        let _ = if fault.is_some() { self.faulty.insert(id.clone()) } else { self.faulty.remove(&id) };
         let is_news = fault.as_ref() != former.as_ref().and_then(|former| former.fault.as_ref());
         let words = fault.as_ref().map(|fault| describe(&id, fault));
         words.iter().filter(|_| is_news).for_each(|words| tracing::error!("{words}"));
@@ -182,6 +192,19 @@ mod tests {
         let mut mirror = Mirror::default();
         mirror.listed(Kind::Gateway, 1, vec![Seen { id: id.clone(), ..plan("edge", 1) }]);
         assert_eq!(mirror.object_of(&id.owner().unwrap()), id);
+    }
+
+    #[test]
+    fn an_object_has_a_fault_until_it_is_mended_or_gone() {
+        let broken = |name, version| Seen { item: Err(crate::seen::ReadError::ForeignName), ..plan(name, version) };
+        let mut mirror = Mirror::default();
+        mirror.listed(Kind::Plan, 1, ["mended", "deleted", "unlisted"].map(|name| broken(name, 1)).into());
+        assert_eq!(mirror.faults().count(), 3);
+        mirror.changed(plan("mended", 2));
+        mirror.deleted(&broken("deleted", 3));
+        assert!(mirror.faults().map(|fault| fault.contains("unlisted")).eq([true]));
+        mirror.listed(Kind::Plan, 4, vec![plan("mended", 2)]);
+        assert!(mirror.kinds[&Kind::Plan].faulty.is_empty());
     }
 
     #[test]

@@ -30,6 +30,8 @@ pub(super) struct Summaries(BTreeMap<Kind, OfKind>);
 struct OfKind {
     /// Each object's status as JSON, with its keys in order as the API server has them.
     wanted: BTreeMap<ObjectId, String>,
+    /// The version of the kind at which every object had its status. Nothing needs comparing until either changes.
+    settled_at: Option<u128>,
     is_writing: bool,
     failures: u32,
     paused_until: Option<Instant>,
@@ -52,7 +54,8 @@ impl Summaries {
 impl Cluster {
     /// Sets the status that a Balancer or an AddressPool should have. With `None`, it keeps the one that it has.
     pub fn set_summary(&mut self, id: ObjectId, status: Option<Value>) {
-        let wanted = &mut self.summaries.0.entry(id.kind).or_default().wanted;
+        let OfKind { wanted, settled_at, .. } = self.summaries.0.entry(id.kind).or_default();
+        *settled_at = None;
         match status {
             Some(mut status) => {
                 status.sort_all_objects();
@@ -68,7 +71,8 @@ impl Cluster {
             if *kind == Kind::AddressPool {
                 state.wanted.retain(|id, _| self.mirror.get(id).is_some());
             }
-            if state.is_writing || state.paused_until.is_some_and(|until| until > Instant::now()) {
+            let (version, is_paused) = (self.mirror.version(*kind), state.paused_until > Some(Instant::now()));
+            if state.is_writing || is_paused || state.settled_at == version {
                 continue;
             }
             let differs = |(id, wanted): &(&ObjectId, &String)| {
@@ -77,7 +81,7 @@ impl Cluster {
             };
             let stale = state.wanted.iter().filter(differs).take(MAX_BATCH);
             let batch: Vec<_> = stale.map(|(id, status)| (id.name.clone(), status.clone())).collect();
-            state.is_writing = !batch.is_empty();
+            (state.is_writing, state.settled_at) = (!batch.is_empty(), version.filter(|_| batch.is_empty()));
             if state.is_writing {
                 self.tasks.spawn(write_batch(self.roster.client.clone(), self.sender.clone(), *kind, batch));
             }

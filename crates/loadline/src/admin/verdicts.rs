@@ -13,7 +13,9 @@ use super::view::{Health, State};
 
 const PAUSE: Duration = Duration::from_secs(1);
 /// The pause grows by this for each balancer and route, which keeps the rounds at about a percent of a core.
-const PAUSE_FOR_EACH: Duration = Duration::from_micros(200);
+const PAUSE_FOR_EACH: Duration = Duration::from_micros(600);
+/// This takes its place while a change is still to be published.
+const SHORT_PAUSE_FOR_EACH: Duration = Duration::from_micros(200);
 /// It also grows by this for each other machine, since each is asked in every round.
 const PAUSE_FOR_A_MACHINE: Duration = Duration::from_millis(10);
 /// How long a verdict must differ from the condition before that changes. A failover or a rollout takes less.
@@ -49,7 +51,7 @@ pub async fn follow(fleet: Fleet, news: mpsc::Sender<Vec<News>>) -> Result<(), G
     let (mut published, mut silent) = (Published::default(), BTreeSet::new());
     loop {
         let machines = fleet.heard.borrow().len() as u32;
-        sleep(PAUSE + PAUSE_FOR_EACH * published.0.len() as u32 + PAUSE_FOR_A_MACHINE * machines).await;
+        sleep(published.pause() + PAUSE_FOR_A_MACHINE * machines).await;
         let (leads, is_cluster) = fleet.asker.ask(|_, source| (source.leader, source.age.is_some())).await?;
         let mut verdicts = BTreeMap::new();
         if leads && let Some(mut judged) = fleet.asker.verdicts().await? {
@@ -70,6 +72,11 @@ pub async fn follow(fleet: Fleet, news: mpsc::Sender<Vec<News>>) -> Result<(), G
 }
 
 impl Published {
+    fn pause(&self) -> Duration {
+        let is_changing = self.0.values().any(|track| track.differs_since.is_some() || track.has_untold_fault());
+        PAUSE + if is_changing { SHORT_PAUSE_FOR_EACH } else { PAUSE_FOR_EACH } * self.0.len() as u32
+    }
+
     fn update(&mut self, verdicts: BTreeMap<Owner, Health>, now: Instant) -> Vec<News> {
         let gone = self.0.extract_if(.., |owner, _| !verdicts.contains_key(owner));
         let (mut news, mut events) = (Vec::from_iter(gone.map(|(owner, _)| News::Health(owner, None))), 0);
@@ -101,6 +108,11 @@ impl Track {
         self.has_served |= health.is_serving();
         (self.shown, self.differs_since) = (Some((health.clone(), now)), None);
         Some(health)
+    }
+
+    fn has_untold_fault(&self) -> bool {
+        let is_untold = |Health { state, cause, .. }: &Health| !self.told.contains(&(*state, cause.clone()));
+        self.shown.as_ref().is_some_and(|(shown, _)| shown.state != State::Serving && is_untold(shown))
     }
 
     fn event(&mut self, now: Instant) -> Option<(Event, Option<String>)> {
@@ -158,8 +170,8 @@ mod tests {
         };
         let events = [0, 2, 3, 4].map(|second| {
             let news = published.update((0..70).map(failing).collect(), start + Duration::from_secs(second));
-            news.iter().filter(|news| matches!(news, News::Event(..))).count()
+            (news.iter().filter(|news| matches!(news, News::Event(..))).count(), published.pause().as_millis())
         });
-        assert_eq!(events, [0, 50, 20, 0]);
+        assert_eq!(events, [(0, 1014), (50, 1014), (20, 1042), (0, 1042)]);
     }
 }

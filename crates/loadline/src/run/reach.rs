@@ -17,9 +17,11 @@ pub(super) fn host_of(record: &Record) -> Option<BalancerId> {
 
 impl Node {
     pub(super) fn running_of(&self, owner: &Owner) -> Option<&Running> {
-        let id = owner.id();
-        let host = self.planner.inputs().ledger.balancers.get(&id).and_then(host_of);
-        self.data_plane.balancers.get(&host.unwrap_or(id))
+        let (id, balancers) = (owner.id(), &self.data_plane.balancers);
+        balancers.get(&id).filter(|running| !running.spec.plan.addresses.is_empty()).or_else(|| {
+            let host = self.planner.inputs().ledger.balancers.get(&id).and_then(host_of);
+            balancers.get(&host.unwrap_or(id))
+        })
     }
 }
 

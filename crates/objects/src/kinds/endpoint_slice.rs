@@ -49,7 +49,7 @@ fn slice(object: discovery::EndpointSlice) -> Converted<EndpointSlice> {
             });
         }
     }
-    let mut endpoints = Vec::new();
+    let mut endpoints = Vec::with_capacity(object.endpoints.len());
     for (index, entry) in object.endpoints.into_iter().enumerate() {
         // Kubernetes gives further addresses no meaning.
         let text = entry.addresses.first().map_or("", String::as_str);

@@ -183,7 +183,8 @@ pub(super) fn read_status(status: core::ServiceStatus) -> ServiceStatus {
         })
         .collect();
     conditions.sort_by(|left, right| left.kind.cmp(&right.kind));
-    ServiceStatus { ingress: ingress.collect(), conditions, ..ServiceStatus::default() }
+    // A copy has no spare capacity in its lists, which would be most of their size.
+    ServiceStatus { ingress: ingress.collect(), conditions, ..ServiceStatus::default() }.clone()
 }
 
 /// Makes a strategic merge patch, which leaves other controllers' conditions alone.
