@@ -71,7 +71,7 @@ impl<S: Source> NodeLoop<S> {
         Ok(())
     }
 
-    /// Serves the last process's plan, if the source is away at the start.
+    /// Serves the last process's plan, if the source is away or slow at the start.
     async fn serve_stored_plan(&mut self) -> Result<()> {
         if !self.node.is_ready
             && let Some((peers, plan)) = self.source.stored_plan()

@@ -28,6 +28,8 @@ use crate::webhook::{Preview, Webhook};
 
 /// How long a start waits for an API server that neither answers nor refuses, before it trusts the stored plan.
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// The lists for this many balancers take longer than that anyway, so a start doesn't wait for them.
+const LARGE_PLAN: usize = 2500;
 
 pub struct ClusterSource {
     cluster: Cluster,
@@ -230,9 +232,11 @@ impl Source for ClusterSource {
     }
 
     fn stored_plan(&self) -> Option<(Peers, PlanUpdate)> {
-        let is_away = self.cluster.is_failing() || self.started.elapsed() >= FIRST_ANSWER_TIMEOUT;
-        let (peers, plan) = is_away.then(|| self.stored.recall()).flatten()?;
-        tracing::warn!("the API server is away, so the last plan is served: {} balancers", plan.balancers.len());
+        let is_away = self.cluster.is_failing();
+        let is_slow = self.started.elapsed() >= FIRST_ANSWER_TIMEOUT || self.stored.recalled.len() >= LARGE_PLAN;
+        let (peers, plan) = (is_away || is_slow).then(|| self.stored.recall()).flatten()?;
+        let why = if is_away { "the API server is away" } else { "the API server's lists have not all come yet" };
+        tracing::warn!("{why}, so the last plan is served: {} balancers", plan.balancers.len());
         Some((peers, plan))
     }
 

@@ -58,7 +58,7 @@ pub trait Source {
     /// the last process had.
     fn store_plan(&mut self, _: &mut PlanUpdate, _: &Planner) {}
 
-    /// The last process's plan, once it is clear that the source is away.
+    /// The last process's plan, once it is clear that the source is away or slow.
     fn stored_plan(&self) -> Option<(Peers, PlanUpdate)> {
         None
     }
