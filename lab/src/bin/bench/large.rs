@@ -32,7 +32,7 @@ pub fn run(args: &Args) {
     let (_proxy, home) = (machine::prepare(), tempfile::tempdir().unwrap());
     kubectl(&format!("apply --server-side -f {crds} && kubectl wait crd --all --for condition=established"));
     let _others = StandIns::start();
-    let running = machine::starter(args, home.path())();
+    let (running, _) = machine::starter(args, home.path())();
     let about = format!("Milliseconds from before the API call until a client is served accordingly, {CHANGES} times.");
     let table = Table::start("large", &about, &["Change", "Median", "Worst", "Resident MB", "Errors"], args);
     let row = |label: &str, (times, errors): (Summary, usize)| {

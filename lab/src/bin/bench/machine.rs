@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use loadline_lab::client::connect_from;
 use loadline_lab::cluster::{NAMESPACE, Undo, admin, api, kubectl, on, try_apply};
@@ -44,9 +44,9 @@ pub fn prepare() -> Undo {
     api::open()
 }
 
-/// The function starts the machine. It returns once that serves by what the API server has, and not only by its stored
-/// plan.
-pub fn starter(args: &Args, home: &Path) -> impl FnOnce() -> Process + use<> {
+/// The function starts the machine, and returns once that serves by what the API server has. It also returns how soon
+/// the machine was ready, which it may be by its stored plan.
+pub fn starter(args: &Args, home: &Path) -> impl FnOnce() -> (Process, Duration) + use<> {
     let log = home.join("log");
     let _ = std::fs::remove_file(&log);
     let mut command = Command::new("nsenter");
@@ -56,10 +56,11 @@ pub fn starter(args: &Args, home: &Path) -> impl FnOnce() -> Process + use<> {
     ));
     command.arg(&args.loadline).env("KUBECONFIG", on("control", "printf %s $KUBECONFIG")).current_dir(home);
     move || {
-        let machine = Process::start(&mut command, &log);
-        api::poll(10 * POLL, || machine.log().contains("serving the cluster").then_some(()));
+        let (start, machine) = (Instant::now(), Process::start(&mut command, &log));
         api::poll(10 * POLL, || admin("client", "/readyz").ok().filter(|answer| answer == "ok\n"));
-        machine
+        let ready_after = start.elapsed();
+        api::poll(50 * POLL, || machine.log().contains("serving the cluster").then_some(()));
+        (machine, ready_after)
     }
 }
 

@@ -40,9 +40,9 @@ struct Args {
     /// The numbers of Services for `scale`, rising
     #[arg(long, value_delimiter = ',', default_value = "500,5000")]
     services: Vec<u32>,
-    /// Add each row to this file too
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    /// Add each row to this file too; `chart` takes one file for each run
+    #[arg(long, value_name = "FILE", value_delimiter = ',')]
+    json: Vec<PathBuf>,
     #[arg(long, env = "LOADLINE")]
     loadline: PathBuf,
     /// The lab's programs
@@ -65,7 +65,7 @@ enum Part {
     Scale,
     Large,
     Fleet,
-    /// Draws the ratios in the JSON file
+    /// Draws the ratios in the JSON files
     Chart,
 }
 

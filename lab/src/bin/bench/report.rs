@@ -1,7 +1,7 @@
 //! A table, printed as Markdown row by row, and kept as JSON if that is asked for.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ pub type Cell = Value;
 impl<'a> Table<'a> {
     pub fn start(name: &'static str, about: &str, columns: &'a [&'a str], args: &'a Args) -> Self {
         println!("\n{about}\n\n| {} |\n|---|{}", columns.join(" | "), "--:|".repeat(columns.len() - 1));
-        Self { name, columns, json: args.json.as_deref() }
+        Self { name, columns, json: args.json.first().map(PathBuf::as_path) }
     }
 
     pub fn row(&self, cells: &[Cell]) {

@@ -25,6 +25,8 @@ const BALANCERS: &str = "/apis/loadline.io/v1alpha1/balancers";
 /// Each Service has room for this many members' addresses.
 const SPACING: u32 = 16;
 const CREATORS: u32 = 8;
+/// The leader serves this many new Services before more are made, so that no wait is long.
+const BATCH: u32 = 2500;
 /// Two intervals of the probes, and more than a leader's Lease.
 const REST: Duration = Duration::from_secs(10);
 /// With more members, one core can't probe them all.
@@ -36,7 +38,8 @@ pub fn run(args: &Args) {
     let columns = [
         "Services",
         "Resident MB",
-        "Restart, s",
+        "Restart: ready, s",
+        "Up to date, s",
         "Its writes",
         "CPU at rest: control loop, %",
         "All threads, %",
@@ -51,18 +54,18 @@ pub fn run(args: &Args) {
     ];
     let about = format!("One of {MACHINES} machines, which also leads, and ten probed members for each Service.");
     let table = Table::start("scale", &about, &columns, args);
-    let mut running = machine::starter(args, home.path())();
+    let (mut running, _) = machine::starter(args, home.path())();
     sleep(REST / 5);
-    table.row(&[&[json!(0), json!(megabytes(&running))], &vec![Value::Null; 12][..]].concat());
+    table.row(&[&[json!(0), json!(megabytes(&running))], &vec![Value::Null; columns.len() - 2][..]].concat());
     for (made, &size) in [0].into_iter().chain(args.services.clone()).zip(&args.services) {
-        create(made..size);
+        (made..size).step_by(BATCH as usize).for_each(|first| create(first..size.min(first + BATCH)));
         api::poll(REST / 2, || is_settled(size).then_some(()));
         let (stamps, grown, start) = (stamps(), megabytes(&running), machine::starter(args, home.path()));
         running.signal(Signal::TERM);
         api::poll(POLL, || running.exit_status());
-        let started = Instant::now();
-        running = start();
-        let restart = started.elapsed().as_secs_f64();
+        let (started, ready);
+        (started, (running, ready)) = (Instant::now(), start());
+        let [ready, current] = [ready, started.elapsed()].map(|time| time.as_secs_f64());
         // Every member gets a first probe, and the leader judges every balancer.
         sleep(REST + REST * size / 5000);
         let writes = self::stamps().difference(&stamps).count();
@@ -75,8 +78,12 @@ pub fn run(args: &Args) {
         let reads = PAGES.map(|path| Summary::of((0..READS).map(|_| read_page(path))).median);
         let disturbed = while_reading(|| Summary::of(services().map(|service| change_endpoint(service, 2))));
         let alone = (size <= MOST_ALONE).then(|| others.without_sharing(|| (sleep(REST), cpu_shares(&running)[1]).1));
-        let first = json!([size, resident, restart, writes, at_rest[0], at_rest[1], alone, times.median, times.tail]);
-        let rest = reads.into_iter().chain([disturbed.median, disturbed.tail]).map(|figure| json!(figure));
+        let first = json!([size, resident, ready, current, writes, at_rest[0], at_rest[1], alone]);
+        let rest = [times.median, times.tail]
+            .into_iter()
+            .chain(reads)
+            .chain([disturbed.median, disturbed.tail])
+            .map(|figure| json!(figure));
         table.row(&first.as_array().unwrap().iter().cloned().chain(rest).collect::<Vec<_>>());
     }
 }
@@ -121,12 +128,13 @@ fn create(numbers: Range<u32>) {
             scope.spawn(move || own.for_each(create));
         }
     });
+    machine::address_of(&format!("s{}", numbers.end - 1));
 }
 
 /// Whether the leader has written all that it has to. The lists are read only once the machine serves every Service.
 fn is_settled(size: u32) -> bool {
     let count = |path, is_done: fn(&Value) -> bool| {
-        api::get(path)["items"].as_array().unwrap().iter().filter(|object| is_done(&object["status"])).count() as u32
+        list(path).iter().filter(|object| is_done(&object["status"])).count() as u32
     };
     let is_healthy = |status: &Value| {
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
@@ -140,15 +148,12 @@ fn is_settled(size: u32) -> bool {
 /// The version of everything that Loadline writes, but for Leases.
 fn stamps() -> BTreeSet<String> {
     let lists = [SERVICES, BALANCERS, "/apis/loadline.io/v1alpha1/addressclaims", "/api/v1/namespaces/default/events"];
-    let versions = |list: Value| -> Vec<String> {
-        list["items"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|object| object["metadata"]["resourceVersion"].to_string())
-            .collect()
-    };
-    lists.into_iter().map(api::get).flat_map(versions).collect()
+    lists.into_iter().flat_map(list).map(|object| object["metadata"]["resourceVersion"].to_string()).collect()
+}
+
+/// This reads the API server's cache, which takes a quarter of the time that etcd does.
+fn list(path: &str) -> Vec<Value> {
+    serde_json::from_value(api::get(&format!("{path}?resourceVersion=0"))["items"].take()).unwrap()
 }
 
 /// Replaces one of the ten, and returns the milliseconds from before that until a client has reached the new one.
