@@ -118,6 +118,34 @@ fn connections_on_every_way_survive_a_cordon_an_upgrade_of_the_former_holder_and
     [on_m1, on_m2].into_iter().for_each(Streams::assert_intact);
 }
 
+/// So many plans keep the node loop busy until its next tick is due, which then comes before the announcer has acted.
+#[test]
+fn proxied_flows_survive_the_cordon_of_a_machine_with_many_balancers() {
+    let rig = rig(&[]);
+    let _backends = HOSTS.map(|host| rig.backend(host));
+    let (_, proxied) = serve_each_way(&rig, 100, Family::V6, MEMBER_PORT, &[("probe", "none")]).pop().unwrap();
+    let pool = json!({"scope": "Public", "addresses": ["198.19.128.0/20"], "announce": "None"});
+    let idle = |number| {
+        let service = Rig::service(&format!("idle{number}"), Family::V4, 0).members(&[]);
+        service.key("addresses", &Family::V4.ip(19, 128 + (number / 200) as u8, (number % 200) as u8 + 1).to_string())
+    };
+    let objects = (0..2000).flat_map(|number: u32| idle(number).objects());
+    rig.put("idle", &objects.chain([inventory("AddressPool", "routed", pool)]).collect::<Vec<_>>());
+    ["m1", "m2"]
+        .into_iter()
+        .for_each(|machine| until_equal(|| rig.balancer(machine, "idle1999")["ready"].clone(), true));
+    let keep_asking = |_| {
+        let flow = UdpClient::new(proxied);
+        let port = flow.seen_port().unwrap();
+        Load::start(move || if flow.seen_port()? == port { Ok(()) } else { Err(io::Error::other("a new flow")) })
+    };
+    let flows: Vec<_> = (0..16).map(keep_asking).collect();
+
+    cordon(&rig, "m1");
+    await_holder(&rig, "m2", &[proxied]);
+    flows.into_iter().for_each(Load::assert_no_failure);
+}
+
 /// Both ends of a connection that has carried a byte each way.
 struct Session {
     name: String,

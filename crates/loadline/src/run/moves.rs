@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use loadline_model::{Announce, Protocol};
+use loadline_model::{Announce, BalancerSpec, Protocol};
 
 use super::data_plane::{DataPlane, PlanUpdate};
 use super::node::Node;
@@ -47,17 +47,19 @@ impl Moves {
 impl Node {
     /// Call this before `plan` is served, since the first datagram that is passed on must find its flow listed.
     pub fn prepare_moves(&mut self, plan: &PlanUpdate) {
-        let planned = plan.balancers.iter().flat_map(|(_, spec)| spec).flat_map(|spec| &spec.plan.addresses);
-        let unwanted = planned.filter(|address| address.is_reluctant || address.barred.is_some());
-        self.prepare_to_leave(unwanted.map(|address| address.assigned.ip).collect());
+        self.prepare_to_leave(unwanted(plan.balancers.iter().flat_map(|(_, spec)| spec)).collect());
     }
 
     pub fn prepare_to_leave(&mut self, mut addresses: Vec<IpAddr>) {
-        addresses.retain(|ip| self.peers.are_expected && self.addresses.holder(*ip) == Some(&self.name));
+        addresses.retain(|ip| self.may_lose(*ip));
         if !addresses.is_empty() {
             self.moves.begin(addresses);
             self.list_proxied_flows(&ports(&self.data_plane, &self.moves));
         }
+    }
+
+    fn may_lose(&self, ip: IpAddr) -> bool {
+        self.peers.are_expected && self.addresses.holder(ip) == Some(&self.name)
     }
 
     /// Call this each second, and when a holder has changed.
@@ -72,7 +74,10 @@ impl Node {
 
     fn review_moves(&mut self, is_ending: bool) {
         let leaving = self.data_plane.announcer.leaving();
-        self.moves.begin(leaving.iter().copied());
+        // The announcer may give these up at any moment, so their flows must stay listed.
+        let specs = self.data_plane.balancers.values().map(|running| &running.spec);
+        let offered: BTreeSet<IpAddr> = unwanted(specs).filter(|ip| self.may_lose(*ip)).collect();
+        self.moves.begin(leaving.union(&offered).copied());
         if self.moves.under_way.is_empty() && !self.moves.has_listed_flows {
             return;
         }
@@ -86,7 +91,7 @@ impl Node {
                 None => return true,
                 Some(holder) if *holder == self.name => {
                     *progress = Move::default();
-                    return leaving.contains(ip);
+                    return leaving.contains(ip) || offered.contains(ip);
                 }
                 Some(holder) => holder,
             };
@@ -142,6 +147,12 @@ impl Node {
         }
         self.moves.has_listed_flows = has_any;
     }
+}
+
+/// The addresses that this machine would rather leave to another, or must.
+fn unwanted<'a>(specs: impl Iterator<Item = &'a BalancerSpec>) -> impl Iterator<Item = IpAddr> {
+    let planned = specs.flat_map(|spec| &spec.plan.addresses);
+    planned.filter(|address| address.is_reluctant || address.barred.is_some()).map(|address| address.assigned.ip)
 }
 
 /// An address that Loadline doesn't announce is left out, since its holder says nothing of where its packets go.
