@@ -42,8 +42,13 @@ apiVersion: networking.k8s.io/v1
 kind: IngressClass
 metadata:
   name: loadline
-  annotations: {loadline.io/trusted-proxies: 192.0.2.0/24}
+  annotations: {loadline.io/nginx-config-map: default/class}
 spec: {controller: loadline.io/ingress}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: class}
+data: {use-forwarded-headers: "true", proxy-real-ip-cidr: 192.0.2.0/24}
 ---
 apiVersion: networking.k8s.io/v1
 kind: Ingress
@@ -55,8 +60,6 @@ metadata:
     nginx.ingress.kubernetes.io/upstream-hash-by: $arg_q$cookie_a$http_x_a
     nginx.ingress.kubernetes.io/proxy-redirect-from: http://app/
     nginx.ingress.kubernetes.io/proxy-redirect-to: https://$host/
-    nginx.ingress.kubernetes.io/proxy-cookie-path: / /app
-    nginx.ingress.kubernetes.io/proxy-cookie-domain: app a.test
 spec:
   ingressClassName: loadline
   rules:

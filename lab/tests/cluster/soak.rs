@@ -25,10 +25,10 @@ use crate::maintenance::lingering_pods;
 
 /// A worker keeps its few pipes, so those are left out. Only hash tables and tries have keys that come and go. Three
 /// of them can't grow: `strangers` and `fragments` are caches whose memory is all taken at the start, and `leavers` has
-/// one entry while any drain lasts.
+/// one entry while any drain lasts. The access log's one thread starts with a machine's first line.
 const CENSUS: &str = r#"cd /proc/$(pgrep -f '^loadline run')
     echo descriptors $(ls -l fd | grep -vc pipe:)
-    echo threads $(ls task | wc -l)
+    echo threads $(cat task/*/comm | grep -vc access-log)
     echo routes $(ip route show table 7676 | wc -l)
     for map in $(grep -lE 'map_type:\s(1|5|9|11|13|18)$' fdinfo/* | xargs grep -h map_id | cut -f2 | sort -u); do
         if bpftool map show id $map | grep -qE ' name (strangers|fragments|leavers) '; then continue; fi
