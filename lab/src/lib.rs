@@ -13,6 +13,7 @@ pub mod kubelb;
 pub mod load;
 pub mod manifest;
 pub mod migration;
+pub mod netfilter;
 pub mod pki;
 pub mod process;
 pub mod recorder;

@@ -86,6 +86,14 @@ VERIFIED_ALONE int forget(const struct tuple *key, struct flow *flow)
     return 0;
 }
 
+static __noinline void clear_both(struct flow *flow, __u32 bits)
+{
+    struct flow *other = other_direction(flow);
+    __sync_fetch_and_and(&flow->state, ~bits);
+    if (other)
+        __sync_fetch_and_and(&other->state, ~bits);
+}
+
 static __noinline void follow_tcp(struct flow *flow, __u8 flags)
 {
     bool is_reply = flow->role & REPLY;
@@ -121,6 +129,9 @@ static __always_inline void note(struct flow *flow, const struct packet *packet,
     __s32 bytes = packet->length - (packet->payload - packet->network);
     if (packet->tuple.protocol == IPPROTO_TCP)
         follow_numbers(flow, packet, bytes);
+    // Conntrack must see all of a close, and a SYN can have it start the connection's entry afresh.
+    if (packet->tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST) && flow->state & MAY_BYPASS)
+        clear_both(flow, MAY_BYPASS | EXAMINED);
     if (packet->tcp_flags & (TCP_FIN | TCP_RST) ||
         (packet->tcp_flags && !(flow->role & REPLY || flow->state & ESTABLISHED)))
         follow_tcp(flow, packet->tcp_flags);

@@ -1,15 +1,11 @@
 // A packet that has a flow, on its way in.
 #pragma once
 
-#include "admit.h"
-#include "mtu.h"
+#include "bypass.h"
 
 // UDP has no SYN to name the member in. A flow's datagrams take the tunnel for this long after it starts or resumes
 // from a pause, so that none overtakes the first.
 #define INTRODUCTION_MS 50
-
-// Marks a packet that ingress has sent straight out, so that egress need not look at it. Nothing else uses the field.
-#define SENT_ON 0x4c4c
 
 // Outer IP, UDP, VXLAN and inner Ethernet.
 #define TUNNEL_OVERHEAD_IPV4 50
@@ -28,6 +24,8 @@ static __always_inline int pass(struct __sk_buff *skb, const struct packet *pack
     note(flow, packet, now_ms());
     if (translate(skb, packet, &flow->to, false))
         return DROP;
+    if (flow->state & MAY_BYPASS)
+        skb->tc_index = TO_LEARN_FROM;
     // On a bridge, conntrack has already seen the old tuple. Arriving again clears that, but it also clears the leave
     // that an IPv6 datagram has to be fragmented anew, if the bridge has put it together.
     struct interface *arrival = find_interface(skb->ifindex);

@@ -15,6 +15,9 @@ int loadline_in(struct __sk_buff *skb)
     // A tagged packet comes again, on its VLAN's interface.
     if (skb->pkt_type != PACKET_HOST || skb->vlan_present || !parse(skb, &packet))
         return NEXT;
+    int verdict = try_bypass(skb, &packet);
+    if (verdict != NEXT)
+        return verdict;
     struct flow *flow = bpf_map_lookup_elem(&flows, &packet.tuple);
     __u32 declined = 0;
     if (flow) {
@@ -25,7 +28,7 @@ int loadline_in(struct __sk_buff *skb)
     } else if (may_be_test(&packet) && take_test(skb, &packet, false)) {
         return DROP;
     } else if (get_leavers() && is_for_leavers(skb, &packet)) {
-        int verdict = ask_leaver(skb, &packet, 0);
+        verdict = ask_leaver(skb, &packet, 0);
         if (verdict != NEXT)
             return verdict;
     }
@@ -41,18 +44,24 @@ int loadline_in(struct __sk_buff *skb)
 
 static __always_inline int leave(struct __sk_buff *skb, __u16 network)
 {
-    if (skb->tc_index == SENT_ON) {
+    __u32 mark = skb->tc_index;
+    if (mark == SENT_ON || mark == TO_LEARN_FROM)
         skb->tc_index = 0;
+    if (mark == SENT_ON)
         return NEXT;
-    }
     struct packet packet = {.tuple.hook = EGRESS, .network = network};
     if (!parse(skb, &packet))
         return NEXT;
     struct flow *flow = bpf_map_lookup_elem(&flows, &packet.tuple);
     if (packet.is_prohibition)
         note_rejection(&packet, flow);
-    if (!flow)
+    if (!flow) {
+        if (mark == TO_LEARN_FROM)
+            learn_request(skb, &packet);
         return NEXT;
+    }
+    if (flow->state & MAY_BYPASS)
+        learn_reply(skb, &packet, flow->member);
     if (packet.tcp_flags & TCP_RST && hides_refusal(flow))
         return DROP;
     note(flow, &packet, now_ms());
@@ -142,7 +151,7 @@ struct expiry {
 };
 
 // src/sweeper.rs has the same number.
-#define EXPIRIES_A_RUN 64
+#define FLOWS_A_RUN 64
 
 // Returns whether the list has ended.
 VERIFIED_ALONE int expire_next(struct __sk_buff *skb, __u32 index)
@@ -170,8 +179,18 @@ VERIFIED_ALONE int expire_next(struct __sk_buff *skb, __u32 index)
 SEC("classifier")
 int loadline_expire(struct __sk_buff *skb)
 {
-    for (__u32 index = 0; index < EXPIRIES_A_RUN; index++)
+    for (__u32 index = 0; index < FLOWS_A_RUN; index++)
         if (expire_next(skb, index))
+            break;
+    return 0;
+}
+
+// Attached nowhere: user space runs it on a list of flows that it has examined.
+SEC("classifier")
+int loadline_allow(struct __sk_buff *skb)
+{
+    for (__u32 index = 0; index < FLOWS_A_RUN; index++)
+        if (take_finding(skb, index))
             break;
     return 0;
 }

@@ -16,6 +16,12 @@
 #define NEXT -1
 #define DROP 2
 
+// Marks that ingress leaves for egress in a packet's tc_index, which nothing else uses.
+// The packet was sent straight out, so egress need not look at it.
+#define SENT_ON 0x4c4c
+// The packet is towards a member, and its flow may bypass the stack.
+#define TO_LEARN_FROM 0x4c4d
+
 #define FAMILY_IPV4 2
 #define FAMILY_IPV6 10
 

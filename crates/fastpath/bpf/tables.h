@@ -41,7 +41,7 @@ enum action {
 };
 
 enum role {
-    // An entry for packets towards the client. Its `state` is only ever ON_LINK.
+    // An entry for packets towards the client. Its `state` has only ON_LINK and MAY_BYPASS.
     REPLY = 1,
     // Another machine chose the member, and counts the connection.
     GUEST = 2,
@@ -62,6 +62,10 @@ enum state {
     RETRIED = 128,
     // The client is not a pod of this machine, so its packets go wherever the address does.
     OUTSIDE = 256,
+    // Conntrack can do without most of this flow's packets.
+    MAY_BYPASS = 512,
+    // User space need not look at whether the flow may bypass the stack.
+    EXAMINED = 1024,
 };
 
 // One direction of a connection. The other direction's key is `to`, reversed; HAND has no other.
@@ -221,7 +225,21 @@ struct interface {
     // Its first IPv4 network, or a mask of 0.
     __be32 network, mask;
     // Replies to its clients may be delivered past the egress hook, so only the proxy can serve them.
-    __u32 skips_egress;
+    __u16 skips_egress;
+    // Packets that bypass the stack may arrive and leave by it.
+    __u16 allows_bypass;
+};
+
+// How the stack has last forwarded one direction of a flow.
+struct bypass {
+    // Of the flow's entry.
+    struct tuple key;
+    __u32 member;
+    __u32 arrival, departure;
+    __u32 learned;
+    // The stack has let a packet of this size through, so no MTU is smaller.
+    __u32 size;
+    __u8 macs[12];
 };
 
 enum test_kind {
@@ -298,6 +316,8 @@ MAP(leavers, BPF_MAP_TYPE_HASH, __u32, struct leavers, 1, BPF_F_NO_PREALLOC);
 MAP(strangers, BPF_MAP_TYPE_LRU_HASH, struct tuple, __u32, 8192, 0);
 // The proxy's UDP flows on the addresses that this machine is giving up.
 MAP(proxied_flows, BPF_MAP_TYPE_HASH, struct tuple, __u8, 1 << 16, BPF_F_NO_PREALLOC);
+// A cache by a hash of the tuple, whose size the loader sets. Each core has its own, so no entry is read half written.
+MAP(bypasses, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct bypass, 1, 0);
 // Where a new flow is put together: the stack of 512 bytes has no room for it.
 MAP(drafts, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct draft, 1, 0);
 MAP(settings, BPF_MAP_TYPE_ARRAY, __u32, struct settings, 1, 0);

@@ -18,15 +18,19 @@ pub const SLOTS_A_CHUNK: usize = 128;
 
 pub const MAX_LEAVERS: usize = 16;
 
+pub const ACTION_PASS: u8 = 0;
 pub const ACTION_SEND: u8 = 1;
 pub const ACTION_HAND: u8 = 2;
 pub const ROLE_REPLY: u8 = 1;
+pub const ROLE_MASKING: u8 = 4;
 
 pub const ESTABLISHED: u32 = 1;
 pub const CLIENT_FIN: u32 = 2;
 pub const MEMBER_FIN: u32 = 4;
 pub const RESET: u32 = 8;
 pub const OUTSIDE: u32 = 256;
+pub const MAY_BYPASS: u32 = 512;
+pub const EXAMINED: u32 = 1024;
 
 pub const FLOW_HASH: u8 = 0;
 pub const SOURCE_HASH: u8 = 1;
@@ -69,6 +73,12 @@ shared! {
         pub key: Tuple,
         pub member: u32,
         pub silence: u32,
+    }
+
+    pub struct Finding {
+        pub key: Tuple,
+        pub member: u32,
+        pub may_bypass: u32,
     }
 
     pub struct PortKey {
@@ -166,7 +176,8 @@ shared! {
         pub is_inside: u8,
         pub network: [u8; 4],
         pub mask: [u8; 4],
-        pub skips_egress: u32,
+        pub skips_egress: u16,
+        pub allows_bypass: u16,
     }
 
     pub struct Test {

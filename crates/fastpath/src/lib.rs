@@ -3,7 +3,9 @@
 //! The programs are in `bpf/`. They and the flows that they know are pinned, and outlive the process. Whatever they
 //! don't take goes on to the proxy, which listens for every listener on either path.
 
+mod bypass;
 mod clsact;
+mod conntrack;
 mod counts;
 mod failure;
 mod hooks;

@@ -21,6 +21,10 @@ pub const BARE_EGRESS: &str = "loadline_bare";
 pub const GUEST: &str = "loadline_guest";
 pub const GUARD: &str = "loadline_guard";
 pub const EXPIRE: &str = "loadline_expire";
+pub const ALLOW: &str = "loadline_allow";
+
+/// `bpf/bypass.h` has the same number.
+const BYPASS_BITS: u32 = 12;
 
 pub struct Tables {
     pub counters: Table<MemberKey, Counters>,
@@ -62,6 +66,7 @@ pub fn load(pins: Option<&Pins>, flows: u32) -> io::Result<(Ebpf, Vec<OutdatedMa
     let (mut loader, mut outdated_maps) = (EbpfLoader::new(), Vec::new());
     // A log of every instruction can take minutes to produce, and only its last lines are useful.
     loader.btf(None).verifier_log_level(VerifierLogLevel::STATS);
+    loader.map_max_entries("bypasses", if pins.is_some() { 1 << BYPASS_BITS } else { 1 });
     for (name, shape) in lasting(flows) {
         let Some(pins) = pins else { continue };
         loader.map_max_entries(name, shape.entries);
@@ -77,7 +82,7 @@ pub fn load(pins: Option<&Pins>, flows: u32) -> io::Result<(Ebpf, Vec<OutdatedMa
 
 /// Loads the forwarding programs. The verifier may take many seconds to check them.
 pub fn load_forwarders(ebpf: &mut Ebpf) -> io::Result<()> {
-    for name in [INGRESS, EGRESS, BARE_EGRESS, GUEST, EXPIRE] {
+    for name in [INGRESS, EGRESS, BARE_EGRESS, GUEST, EXPIRE, ALLOW] {
         program::<SchedClassifier>(ebpf, name)?.load().map_err(failed(format!("load {name}")))?;
     }
     Ok(())

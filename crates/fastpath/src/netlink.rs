@@ -37,6 +37,8 @@ pub struct Link {
     pub is_bridge: bool,
     /// True for a veth, netkit or tun interface, which leads to a container or a virtual machine.
     pub is_virtual_cable: bool,
+    /// True if a frame's MAC addresses are all that the interface needs to send it. A tunnel may need its route too.
+    pub is_plain: bool,
     /// The index of the bridge or bond that the interface is part of.
     pub part_of: Option<u32>,
     /// The UDP port of a VXLAN interface.
@@ -223,6 +225,7 @@ fn link(message: LinkMessage) -> Link {
     let mut link = Link {
         index: message.header.index,
         is_bare,
+        is_plain: true,
         is_up: message.header.flags.contains(LinkFlags::Up),
         ..Link::default()
     };
@@ -235,6 +238,10 @@ fn link(message: LinkMessage) -> Link {
             LinkAttribute::Controller(index) => controller = Some(index),
             LinkAttribute::LinkInfo(details) => {
                 for detail in details {
+                    if let LinkInfo::Kind(kind) = &detail {
+                        use InfoKind::{Bond, Bridge, MacVlan, Veth, Vlan};
+                        link.is_plain = matches!(kind, Bond | Bridge | MacVlan | Veth | Vlan);
+                    }
                     match detail {
                         LinkInfo::Kind(InfoKind::Bridge) => link.is_bridge = true,
                         LinkInfo::Kind(InfoKind::Veth | InfoKind::Netkit | InfoKind::Tun) => {

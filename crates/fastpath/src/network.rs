@@ -26,6 +26,9 @@ pub struct Network {
     pub uses_clsact: bool,
     /// Interfaces with an ingress qdisc, which leaves no room for clsact.
     blocked: BTreeSet<u32>,
+    pub allows_bypass: bool,
+    /// Interfaces with another program's qdisc for arriving packets, which may limit a pod's bandwidth.
+    shaped: BTreeSet<u32>,
     addresses: Vec<OwnAddress>,
     /// The index of the interface that has each of this machine's addresses.
     interface_by_address: HashMap<IpAddr, u32>,
@@ -43,6 +46,8 @@ impl Network {
             links: BTreeMap::new(),
             uses_clsact: crate::clsact::is_needed(),
             blocked: BTreeSet::new(),
+            allows_bypass: true,
+            shaped: BTreeSet::new(),
             addresses: Vec::new(),
             interface_by_address: HashMap::new(),
             segments: HashMap::new(),
@@ -68,9 +73,10 @@ impl Network {
         self.segments = addresses.iter().rev().filter_map(segment).collect();
         self.interface_by_address = addresses.iter().map(|address| (address.ip, address.interface)).collect();
         self.addresses = addresses;
+        let qdiscs = self.netlink.ingress_qdiscs()?.into_iter();
+        self.shaped = qdiscs.filter(|(_, is_clsact)| !(*is_clsact && self.uses_clsact)).map(|(link, _)| link).collect();
         if self.uses_clsact {
-            let others = self.netlink.ingress_qdiscs()?.into_iter().filter(|(_, is_clsact)| !is_clsact);
-            self.blocked = others.map(|(interface, _)| interface).collect();
+            self.blocked = self.shaped.clone();
         }
         Ok(())
     }
@@ -177,6 +183,8 @@ impl Network {
             is_inside: (self.peer_address.is_some() && !outward.contains(&link.index) && self.leads_to_pods(link))
                 .into(),
             skips_egress: (has_cilium && link.name.starts_with("lxc")).into(),
+            allows_bypass: (self.allows_bypass && !has_cilium && link.is_plain && !self.shaped.contains(&link.index))
+                .into(),
         };
         self.hooked().filter(|link| link.mac.is_some()).map(|link| (link.index, describe(link))).collect()
     }

@@ -25,11 +25,11 @@ pub struct Changes {
 pub struct Notices(Socket);
 
 impl Notices {
-    pub fn open(with_filters: bool) -> io::Result<Self> {
+    pub fn open() -> io::Result<Self> {
         let groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE;
         let mut socket = Socket::new(NETLINK_ROUTE)?;
         SockRef::from(&socket).attach_filter(&without_local_routes())?;
-        socket.bind(&SocketAddr::new(0, (groups | if with_filters { RTMGRP_TC } else { 0 }) as u32))?;
+        socket.bind(&SocketAddr::new(0, (groups | RTMGRP_TC) as u32))?;
         socket.set_non_blocking(true)?;
         Ok(Self(socket))
     }

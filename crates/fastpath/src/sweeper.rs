@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 use aya::programs::{SchedClassifier, TestRun, TestRunOptions};
 use loadline_members::Moment;
 use loadline_model::Allow;
-use zerocopy::IntoBytes;
+use zerocopy::{Immutable, IntoBytes};
 
+use crate::bypass::Bypasses;
 use crate::layout::{ACTION_HAND, CLIENT_FIN, ESTABLISHED, Expiry, Flow, MEMBER_FIN, RESET, ROLE_REPLY, Tuple};
 use crate::table::Table;
 
-const TCP: u8 = libc::IPPROTO_TCP as u8;
+pub const TCP: u8 = libc::IPPROTO_TCP as u8;
 const PAUSE: Duration = Duration::from_secs(1);
 /// After a sweep, the thread sleeps for at least this many times the sweep's duration, which bounds its CPU use.
 const REST_FACTOR: u32 = 20;
@@ -28,8 +29,8 @@ const CLOSED: Duration = Duration::from_secs(3);
 const HANDED_AND_CLOSED: Duration = Duration::from_secs(30);
 /// A SYN that has had no answer for this long casts doubt on its member. The first retransmission comes after a second.
 const UNANSWERED_MILLIS: i32 = 250;
-/// The program takes its list as a packet, which must fit a page and start with an Ethernet header.
-const EXPIRIES_A_RUN: usize = 64;
+/// A program takes its list as a packet, which must fit a page and start with an Ethernet header.
+const FLOWS_A_RUN: usize = 64;
 const ETHERNET_HEADER: [u8; 14] = [0; 14];
 
 /// How long one listener's flows last.
@@ -106,21 +107,28 @@ impl Draining {
 }
 
 /// Starts the sweeper's thread, which ends once `shared` is dropped.
-pub fn start(flows: Table<Tuple, Flow>, expire: SchedClassifier, shared: &Arc<Shared>) -> io::Result<()> {
+pub fn start(
+    flows: Table<Tuple, Flow>,
+    expire: SchedClassifier,
+    bypasses: Bypasses,
+    shared: &Arc<Shared>,
+) -> io::Result<()> {
     let shared = Arc::downgrade(shared);
-    std::thread::Builder::new().name("sweeper".into()).spawn(move || run(&flows, &expire, &shared)).map(drop)
+    std::thread::Builder::new().name("sweeper".into()).spawn(move || run(&flows, &expire, bypasses, &shared)).map(drop)
 }
 
-fn run(flows: &Table<Tuple, Flow>, expire: &SchedClassifier, shared: &Weak<Shared>) {
+fn run(flows: &Table<Tuple, Flow>, expire: &SchedClassifier, mut bypasses: Bypasses, shared: &Weak<Shared>) {
     let mut draining = Draining::default();
     while let Some(shared) = shared.upgrade() {
         let started = Instant::now();
-        match sweep(flows, expire, &shared, &mut draining) {
+        bypasses.begin_sweep();
+        match sweep(flows, expire, &shared, &mut draining, &mut bypasses) {
             Ok(count) => shared.flows.store(count, Relaxed),
             Err(error) => tracing::warn!("cannot sweep the kernel's flows: {error}"),
         }
         drop(shared);
         draining.finish_sweep();
+        bypasses.finish_sweep();
         std::thread::sleep(PAUSE.max(started.elapsed() * REST_FACTOR));
     }
 }
@@ -130,12 +138,14 @@ fn sweep(
     expire: &SchedClassifier,
     shared: &Shared,
     draining: &mut Draining,
+    bypasses: &mut Bypasses,
 ) -> io::Result<u64> {
     let (mut count, mut outcome, mut unanswered) = (0, Ok(()), HashSet::new());
     flows.scan(|batch| {
         let (lifetimes, now) = (shared.lifetimes(), Moment::now());
         let expiry = |(key, flow): (Tuple, Flow)| {
             count += u64::from(flow.role & ROLE_REPLY == 0);
+            bypasses.look_at(&key, &flow);
             if is_unanswered(key.protocol, &flow, now) {
                 unanswered.insert((flow.listener, flow.member));
             }
@@ -148,7 +158,7 @@ fn sweep(
         let due: Vec<Expiry> = batch.filter_map(expiry).collect();
         drop(lifetimes);
         if !shared.is_paused.load(Relaxed)
-            && let Err(error) = end(expire, &due)
+            && let Err(error) = run_on_list(expire, &due)
         {
             outcome = Err(error);
         }
@@ -157,10 +167,10 @@ fn sweep(
     outcome.map(|()| count)
 }
 
-/// Has the program `expire` remove these flows.
-pub fn end(expire: &SchedClassifier, flows: &[Expiry]) -> io::Result<()> {
-    for list in flows.chunks(EXPIRIES_A_RUN).map(|list| [&ETHERNET_HEADER, list.as_bytes()].concat()) {
-        let run = expire.test_run(TestRunOptions { data_in: Some(&list), ..TestRunOptions::new() });
+/// Has a program that is attached nowhere act on these flows.
+pub fn run_on_list(program: &SchedClassifier, flows: &[impl IntoBytes + Immutable]) -> io::Result<()> {
+    for list in flows.chunks(FLOWS_A_RUN).map(|list| [&ETHERNET_HEADER, list.as_bytes()].concat()) {
+        let run = program.test_run(TestRunOptions { data_in: Some(&list), ..TestRunOptions::new() });
         run.map_err(crate::failure::explain)?;
     }
     Ok(())

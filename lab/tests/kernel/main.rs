@@ -3,6 +3,7 @@
 mod alerts;
 mod bgp;
 mod browser;
+mod bypass;
 mod dashboard;
 mod direct;
 mod disk;

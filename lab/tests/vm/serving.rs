@@ -3,7 +3,8 @@
 use std::net::{Ipv6Addr, SocketAddr, TcpStream};
 
 use loadline_lab::backend::Backend;
-use loadline_lab::client::{UdpClient, ask, connect, request};
+use loadline_lab::client::{UdpClient, ask, connect, connect_from, request};
+use loadline_lab::netfilter::Rules;
 use loadline_lab::rig::{FAMILIES, Family, Rig, capabilities};
 use loadline_lab::wait::until_equal;
 use serde_json::Value;
@@ -46,6 +47,12 @@ fn both_ways_carry_tcp_and_udp_in_both_families_through_restarts_and_no_other_po
     all_hold();
     assert_eq!(rig.status("m1", "")["problems"], Value::Array(Vec::new()));
 
+    let (rules, web) = (Rules::add(&rig, "m2"), "198.18.9.1:8080".parse().unwrap());
+    let mut lasting = connect_from(Some(Family::V4.client(2)), web, 20 * crate::BRIEF).unwrap();
+    rules.await_bypass(|| _ = ask(&mut lasting).unwrap());
+    std::thread::sleep(crate::BRIEF);
+    assert_eq!((ask(&mut lasting).unwrap(), rules.packets("invalid")), ("pod2".into(), 0));
+
     rig.on("m2", "nft 'add table inet wall; add chain inet wall in { type filter hook input priority 0; }; add rule inet wall in udp dport 9812 drop'");
     until_equal(|| rig.status("m1", "")["kernel"]["directFaults"][0]["cause"].clone(), "tunnel");
     assert_eq!(visit("198.18.9.1:8080".parse().unwrap()), "pod2 198.18.1.11");
@@ -74,7 +81,7 @@ fn other_filters_still_see_every_packet_and_outlast_the_cleanup() {
     rig.start("m1", &[]);
     let web = rig.serve(&Rig::service("web", Family::V4, 1).members(&[Family::V4.pod(1)]), &["direct"]);
     assert_eq!(visit(web), "pod1 198.18.1.2");
-    assert!(loadline_lab::client::connect_from(Some(Family::V4.client(3)), web, crate::BRIEF).is_err());
+    assert!(connect_from(Some(Family::V4.client(3)), web, crate::BRIEF).is_err());
     let filters = |rig: &Rig| rig.on("m1", "tc filter show dev eth0 ingress; tc filter show dev eth0 egress");
     let expected_filters = if has_tcx() { 0 } else { 2 };
     assert_eq!(filters(&rig).matches("loadline_").count().min(2), expected_filters);

@@ -40,7 +40,7 @@ impl Kernel {
         let is_alone = lock.is_none();
         let pins = Pins::open(&options.pins, lock)?;
         let network = Network::read(options.peer_address)?;
-        let notices = Notices::open(network.uses_clsact)?;
+        let notices = Notices::open()?;
         let with_flows = options.forwards.then(|| match &pins.fault {
             Some(fault) => Err(io::Error::other(fault.clone())),
             None => loader::load(Some(&pins), options.flows),
@@ -94,6 +94,11 @@ impl Kernel {
             kernel.ebpf = Some(ebpf);
         }
         Ok(kernel)
+    }
+
+    /// Sends every packet of a pod through the network stack. Call it straight after [`begin`](Self::begin).
+    pub fn forbid_bypass(&mut self) {
+        self.network.allows_bypass = false;
     }
 
     pub fn lock(&self) -> &OwnedFd {

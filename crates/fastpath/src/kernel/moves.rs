@@ -107,7 +107,7 @@ impl Kernel {
         }
         let due: Vec<_> =
             lost.iter().map(|(key, flow)| Expiry { key: *key, member: flow.member, silence: 0 }).collect();
-        sweeper::end(loader::program::<SchedClassifier>(Self::programs(&mut self.ebpf)?, EXPIRE)?, &due)
+        sweeper::run_on_list(loader::program::<SchedClassifier>(Self::programs(&mut self.ebpf)?, EXPIRE)?, &due)
     }
 
     /// Whether `holder` has the flow's pod, or finds the pod's machine by a hash.

@@ -12,9 +12,10 @@ use aya::programs::SchedClassifier;
 use loadline_members::Health;
 
 use super::Kernel;
+use crate::bypass::Bypasses;
 use crate::failure::explain;
 use crate::layout::MemberKey;
-use crate::loader::{self, EXPIRE, OutdatedMap};
+use crate::loader::{self, ALLOW, EXPIRE, OutdatedMap};
 use crate::sweeper;
 use crate::table::RawTable;
 
@@ -103,14 +104,19 @@ impl Kernel {
             tracing::info!("moved the kernel's map of {name} to a new layout, and lost {lost} entries");
         }
         self.drop_foreign_counters()?;
-        let expire = loader::program::<SchedClassifier>(Self::programs(&mut self.ebpf)?, EXPIRE)?;
-        // The sweeper's thread needs a handle of its own, and aya makes one only from a pin.
-        let path = self.pins.map("expire");
-        self.pins.replace(&path, |draft| expire.pin(draft).map_err(explain))?;
-        let expire = SchedClassifier::from_pin(&path).map_err(explain)?;
-        std::fs::remove_file(path)?;
-        sweeper::start(loader::table(Self::programs(&mut self.ebpf)?, "flows")?, expire, &self.shared)?;
+        let (expire, allow) = (self.handle_on(EXPIRE)?, self.handle_on(ALLOW)?);
+        let flows = loader::table(Self::programs(&mut self.ebpf)?, "flows")?;
+        sweeper::start(flows, expire, Bypasses::new(allow, self.network.allows_bypass), &self.shared)?;
         attached.inspect(|()| self.start_path_tester())
+    }
+
+    /// The sweeper's thread needs handles of its own, and aya makes one only from a pin.
+    fn handle_on(&mut self, name: &str) -> io::Result<SchedClassifier> {
+        let program = loader::program::<SchedClassifier>(Self::programs(&mut self.ebpf)?, name)?;
+        let path = self.pins.map(name);
+        self.pins.replace(&path, |draft| program.pin(draft).map_err(explain))?;
+        let handle = SchedClassifier::from_pin(&path).map_err(explain)?;
+        std::fs::remove_file(path).map(|()| handle)
     }
 
     pub(super) fn attach_forwarders(&mut self) -> io::Result<()> {

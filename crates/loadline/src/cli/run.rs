@@ -166,6 +166,9 @@ pub struct KernelArgs {
     /// Use the direct way without testing it
     #[arg(long, env = "LOADLINE_TRUST_DIRECT", value_parser = BoolishValueParser::new())]
     pub trust_direct: bool,
+    /// Send every packet of a pod through the network stack, and not only one a second for a lasting flow
+    #[arg(long, env = "LOADLINE_NO_BYPASS", value_parser = BoolishValueParser::new())]
+    pub no_bypass: bool,
     /// The UDP port of the VXLAN tunnel between machines
     #[arg(long, env = "LOADLINE_TUNNEL_PORT", value_name = "PORT", default_value_t = DEFAULT_TUNNEL_PORT, value_parser = clap::value_parser!(u16).range(1..))]
     pub tunnel_port: u16,

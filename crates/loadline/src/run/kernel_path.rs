@@ -28,6 +28,7 @@ pub struct KernelPath {
     pub tunnel_port: u16,
     /// The direct way is used whatever a test would find.
     trusts_direct: bool,
+    forbids_bypass: bool,
 }
 
 impl KernelPath {
@@ -40,6 +41,7 @@ impl KernelPath {
             tunnel_cookie: None,
             tunnel_port: args.tunnel_port,
             trusts_direct: args.trust_direct,
+            forbids_bypass: args.no_bypass,
         }
     }
 
@@ -60,7 +62,12 @@ impl KernelPath {
     pub fn begin(&mut self, lock: Option<OwnedFd>) -> bool {
         let Some(options) = self.options.take() else { return false };
         match Kernel::begin(options, lock) {
-            Ok(kernel) => self.kernel = Some(kernel),
+            Ok(mut kernel) => {
+                if self.forbids_bypass {
+                    kernel.forbid_bypass();
+                }
+                self.kernel = Some(kernel);
+            }
             Err(why) => {
                 tracing::warn!("undeclared ports are not closed, since {why}");
                 self.record_absence(why.to_string());
