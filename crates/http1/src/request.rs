@@ -68,7 +68,7 @@ fn frame<'a>(head: &httparse::Request<'_, 'a>, bytes: &'a [u8], end: usize) -> O
     Some(WholeRequest { head, body, is_last, length: end + body.len() })
 }
 
-/// The request as a member of HTTP/1.1 gets it. `head` must state the length of a `body` that isn't empty.
+/// The request as a member of HTTP/1.1 gets it. `head` must state the length of any body, here or to follow.
 pub fn write(head: &RequestHead<'_>, body: &[u8]) -> Vec<u8> {
     let fields: usize = head.fields.iter().map(|(name, value)| name.len() + value.len() + ": \r\n".len()).sum();
     let line = head.method.len() + head.target.len() + "  HTTP/1.1\r\n".len();

@@ -164,6 +164,15 @@ impl AsyncWrite for MemberStream {
         on_either!(self.poll_write(cx, bytes)).map(|written| or_if_closed(written, bytes.len()))
     }
 
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let length = slices.iter().map(|slice| slice.len()).sum();
+        on_either!(self.poll_write_vectored(cx, slices)).map(|written| or_if_closed(written, length))
+    }
+
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         on_either!(self.poll_flush(cx)).map(|flushed| or_if_closed(flushed, ()))
     }

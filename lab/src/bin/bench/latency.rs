@@ -15,10 +15,14 @@ use crate::workload::Workload;
 /// How many requests may be under way.
 const IN_FLIGHT: usize = 128;
 const TICK: Duration = Duration::from_millis(1);
+/// A slice's tail is its two slowest bursts, which often wait for a stall of the machine. So it takes many slices.
+const SLICES_A_ROUND: u32 = 12;
 
 pub fn run(args: &Args) {
-    let about = "Microseconds that 99% of requests stay under: the median of the slices'.";
-    let columns = ["Workload", "Requests a second", "HAProxy", "nginx", "Newer nginx", "Loadline", "Ratio"];
+    let about = "Microseconds that 99% of requests stay under: the median of the slices'. The last column is the \
+                 same ratio for the median request.";
+    let columns =
+        ["Workload", "Requests a second", "HAProxy", "nginx", "Newer nginx", "Loadline", "Ratio", "At the median"];
     let table = Table::start("latency", about, &columns, args);
     for workload in args.chosen(&[Workload::KeepAlive, Workload::Http, Workload::Http2]) {
         let peers = measure(&Stage::new(workload, &PROXIES, args), &PROXIES[..3], 5);
@@ -35,22 +39,23 @@ pub fn run(args: &Args) {
             (balancer, streams, Vec::new())
         };
         let mut entries = PROXIES.map(enter);
-        for _ in 0..args.rounds {
-            shuffle(&mut entries).for_each(|(_, streams, tails)| tails.push(slice(streams, burst, each)));
+        for _ in 0..u32::from(args.rounds) * SLICES_A_ROUND {
+            shuffle(&mut entries).for_each(|(_, streams, slices)| slices.push(slice(streams, burst, each)));
         }
-        let medians = entries.each_ref().map(|(.., tails)| Summary::of(tails.clone()).median);
-        let ratio = medians[..3].iter().copied().fold(f64::INFINITY, f64::min) / medians[3];
+        let typical = |figure: fn(&Summary) -> f64| {
+            entries.each_ref().map(|(.., slices)| Summary::of(slices.iter().map(figure)).median)
+        };
+        let ratio = |[peers @ .., own]: [f64; 4]| json!(peers.into_iter().fold(f64::INFINITY, f64::min) / own);
+        let (tails, medians) = (typical(|slice| slice.tail), typical(|slice| slice.median));
         let rate = (burst as f64 / TICK.as_secs_f64()) as u64;
-        table.row(
-            &[&[json!(workload.label()), json!(rate)], &medians.map(|median| json!(median))[..], &[json!(ratio)]]
-                .concat(),
-        );
+        let label = [json!(workload.label()), json!(rate)];
+        table.row(&[&label[..], &tails.map(|tail| json!(tail)), &[ratio(tails), ratio(medians)]].concat());
     }
 }
 
-/// Sends a burst of requests at each tick, and returns the 99th percentile. A burst that a slow one has delayed counts
+/// Sends a burst of requests at each tick, and returns their times. A burst that a slow one has delayed counts
 /// from when it was due. A connection takes up to `each` of a burst's requests.
-fn slice(streams: &mut [Connection], burst: usize, each: usize) -> f64 {
+fn slice(streams: &mut [Connection], burst: usize, each: usize) -> Summary {
     let (mut due, mut times) = (Instant::now(), Vec::new());
     let counts = || (0..burst).step_by(each).map(|sent| each.min(burst - sent));
     for _ in 0..SLICE.as_micros() / TICK.as_micros() {
@@ -68,5 +73,5 @@ fn slice(streams: &mut [Connection], burst: usize, each: usize) -> f64 {
             }
         }
     }
-    Summary::of(times).tail
+    Summary::of(times)
 }

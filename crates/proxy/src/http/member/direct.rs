@@ -28,6 +28,9 @@ use crate::socket::unacknowledged;
 use crate::stream::poll_read_with;
 use crate::worker::Worker;
 
+/// A larger body is not copied behind its head, though a write from two buffers costs a little more.
+const MAX_COPIED: usize = 2048;
+
 pub(in crate::http) struct MemberConnection(pub MemberStream);
 
 impl Pooled for MemberConnection {
@@ -55,8 +58,9 @@ impl Pooled for MemberConnection {
 /// One try of a request.
 struct MemberRequest<'a, F> {
     exchange: &'a Exchange<'a, F>,
-    /// The request as the member gets it.
+    /// The request as the member gets it, but for a large body.
     bytes: &'a [u8],
+    large_body: &'a [u8],
     /// The member's mark.
     member: u64,
 }
@@ -108,7 +112,8 @@ pub(in crate::http) async fn forward<F: FrontEnd>(
     body: &[u8],
     mut in_flight: InFlight,
 ) -> Result<Response<F::Head>, Refusal> {
-    let (client, bytes) = (exchange.client, loadline_http1::request::write(&exchange.head, body));
+    let (small_body, large_body) = body.split_at(if body.len() > MAX_COPIED { 0 } else { body.len() });
+    let (client, bytes) = (exchange.client, loadline_http1::request::write(&exchange.head, small_body));
     let mut repeats = 0..MAX_REPEATS;
     in_flight.set_waiting(true);
     loop {
@@ -116,7 +121,7 @@ pub(in crate::http) async fn forward<F: FrontEnd>(
             exchange.attempt.choose(client, &exchange.context, false).await?;
         exchange.attempt.is_unprocessed = false;
         in_flight.restart_clock();
-        let request = MemberRequest { exchange, bytes: &bytes, member: chosen.member.mark() };
+        let request = MemberRequest { exchange, bytes: &bytes, large_body, member: chosen.member.mark() };
         let answered = in_flight.in_time(&chosen.member, pin!(request.send(&mut chosen.connection.0))).await;
         match answered.map_err(|refusal| chosen.blame(refusal))? {
             Ok(ResponseStart { head, status, body, data, is_reusable }) => {
@@ -142,7 +147,7 @@ pub(in crate::http) async fn forward<F: FrontEnd>(
 impl<F: FrontEnd> MemberRequest<'_, F> {
     /// Writes the request, and reads until the head of the final response has come.
     async fn send(&self, stream: &mut MemberStream) -> Result<ResponseStart<F::Head>, Failure> {
-        stream.write_all(self.bytes).await.and(stream.flush().await).map_err(|_| Refusal::MemberClosed)?;
+        self.write(stream).await.and(stream.flush().await).map_err(|_| Refusal::MemberClosed)?;
         let mut partial = Vec::new();
         loop {
             let mut take = |bytes: &[u8]| (!bytes.is_empty()).then(|| self.read_start(&mut partial, bytes));
@@ -152,12 +157,20 @@ impl<F: FrontEnd> MemberRequest<'_, F> {
                 Ok(Some(Err(Malformed))) => return Err(Refusal::BadReply.into()),
                 // A FIN acknowledges all that its sender has received. A reset says nothing of the kind.
                 Ok(None) => {
-                    let is_unread = unacknowledged(socket_of(stream)) >= self.bytes.len();
+                    let is_unread = unacknowledged(socket_of(stream)) >= self.bytes.len() + self.large_body.len();
                     return Err(Failure { refusal: Refusal::MemberClosed, is_unread });
                 }
                 Err(_) => return Err(Refusal::MemberClosed.into()),
             }
         }
+    }
+
+    async fn write(&self, stream: &mut MemberStream) -> io::Result<()> {
+        let parts = [self.bytes, self.large_body];
+        let written = if parts[1].is_empty() { 0 } else { stream.write_vectored(&parts.map(io::IoSlice::new)).await? };
+        let of_first = written.min(self.bytes.len());
+        stream.write_all(&self.bytes[of_first..]).await?;
+        stream.write_all(&self.large_body[written - of_first..]).await
     }
 
     /// `partial` keeps the start of a head from one read to the next.
