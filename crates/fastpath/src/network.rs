@@ -26,7 +26,7 @@ pub struct Network {
     pub uses_clsact: bool,
     /// Interfaces with an ingress qdisc, which leaves no room for clsact.
     blocked: BTreeSet<u32>,
-    pub allows_bypass: bool,
+    pub is_bypass_forbidden: bool,
     /// Interfaces with another program's qdisc for arriving packets, which may limit a pod's bandwidth.
     shaped: BTreeSet<u32>,
     addresses: Vec<OwnAddress>,
@@ -46,7 +46,7 @@ impl Network {
             links: BTreeMap::new(),
             uses_clsact: crate::clsact::is_needed(),
             blocked: BTreeSet::new(),
-            allows_bypass: true,
+            is_bypass_forbidden: false,
             shaped: BTreeSet::new(),
             addresses: Vec::new(),
             interface_by_address: HashMap::new(),
@@ -142,6 +142,11 @@ impl Network {
         self.links.values().any(|link| link.name == "cilium_host")
     }
 
+    /// Cilium keeps its own table of connections, which Loadline can't edit.
+    pub fn allows_bypass(&self) -> bool {
+        !self.is_bypass_forbidden && !self.has_cilium()
+    }
+
     /// The side of this machine that the clients of each of these addresses come from.
     pub fn sides(&self, balancers: &BTreeSet<IpAddr>) -> BTreeMap<IpAddr, Side> {
         let defaults = FAR_AWAY.map(|ip| self.netlink.path_to(ip));
@@ -174,7 +179,7 @@ impl Network {
         let defaults = FAR_AWAY.iter().filter_map(|ip| Some(self.netlink.path_to(*ip)?.interface));
         let outward: BTreeSet<u32> = defaults.chain(self.uplink().map(|link| link.index)).collect();
         let segment = |link: &Link| self.segments.get(&link.index).copied().unwrap_or_default();
-        let has_cilium = self.has_cilium();
+        let (has_cilium, allows_bypass) = (self.has_cilium(), self.allows_bypass());
         let describe = |link: &Link| Interface {
             network: segment(link).0.to_be_bytes(),
             mask: segment(link).1.to_be_bytes(),
@@ -183,8 +188,7 @@ impl Network {
             is_inside: (self.peer_address.is_some() && !outward.contains(&link.index) && self.leads_to_pods(link))
                 .into(),
             skips_egress: (has_cilium && link.name.starts_with("lxc")).into(),
-            allows_bypass: (self.allows_bypass && !has_cilium && link.is_plain && !self.shaped.contains(&link.index))
-                .into(),
+            allows_bypass: (allows_bypass && link.is_plain && !self.shaped.contains(&link.index)).into(),
         };
         self.hooked().filter(|link| link.mac.is_some()).map(|link| (link.index, describe(link))).collect()
     }

@@ -98,7 +98,7 @@ impl Kernel {
 
     /// Sends every packet of a pod through the network stack. Call it straight after [`begin`](Self::begin).
     pub fn forbid_bypass(&mut self) {
-        self.network.allows_bypass = false;
+        self.network.is_bypass_forbidden = true;
     }
 
     pub fn lock(&self) -> &OwnedFd {

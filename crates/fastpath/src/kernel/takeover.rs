@@ -106,7 +106,7 @@ impl Kernel {
         self.drop_foreign_counters()?;
         let (expire, allow) = (self.handle_on(EXPIRE)?, self.handle_on(ALLOW)?);
         let flows = loader::table(Self::programs(&mut self.ebpf)?, "flows")?;
-        sweeper::start(flows, expire, Bypasses::new(allow, self.network.allows_bypass), &self.shared)?;
+        sweeper::start(flows, expire, Bypasses::new(allow, self.network.allows_bypass()), &self.shared)?;
         attached.inspect(|()| self.start_path_tester())
     }
 

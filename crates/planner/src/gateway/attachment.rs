@@ -103,8 +103,10 @@ impl<'a> Parent<'a> {
         routes.sort_by_key(seniority);
         let attached = routes.into_iter().filter_map(|(id, route)| {
             let Spec::Route(spec) = &route.spec else { return None };
-            let is_ours =
-                |(_, reference): &(_, &ParentRef)| reference.target(&id.name.namespace).as_ref() == Some(self.id);
+            // A route with one reference is linked to this parent by that one.
+            let is_ours = |(_, reference): &(_, &ParentRef)| {
+                spec.parent_refs.len() == 1 || reference.target(&id.name.namespace).as_ref() == Some(self.id)
+            };
             let references = spec.parent_refs.iter().enumerate().filter(is_ours);
             let mut listeners: Vec<usize> =
                 references.filter_map(|reference| self.attach(view, (id, spec), reference).ok()).flatten().collect();

@@ -51,7 +51,7 @@ pub(crate) struct Share<'a> {
 impl<'a> Rules<'a> {
     pub fn of(view: &View<'a>, id: &ResourceId, spec: &RouteSpec) -> Self {
         let mut compiler = Compiler { view, id, unresolved: Vec::new() };
-        let mut rules = Self::default();
+        let mut rules = Self { valid: Vec::with_capacity(spec.rules.len()), ..Self::default() };
         // An API server gives an HTTPRoute without rules one that matches everything.
         let default = (spec.rules.is_empty() && id.kind == ResourceKind::HttpRoute).then(RouteRule::default);
         for (number, written) in spec.rules.iter().chain(&default).enumerate() {
@@ -89,12 +89,12 @@ impl<'a> Compiler<'_, 'a> {
         let field = format_args!("spec.rules[{number}]");
         let default = written.matches.is_empty().then(RuleMatch::default);
         let compile = |(at, written)| matches::compile(self.id.kind, written, format_args!("{field}.matches[{at}]"));
-        let matches = written.matches.iter().chain(&default).enumerate().map(compile).collect::<Result<_, _>>()?;
+        let matches = collect_exactly(written.matches.iter().chain(&default).enumerate().map(compile))?;
         let prefix = sole_prefix(written);
         let steps = self.steps(&written.filters, prefix, field)?;
         let share = |(at, written)| self.share(written, prefix, format_args!("{field}.backendRefs[{at}]"));
         Ok(Rule {
-            backends: written.backend_refs.iter().enumerate().map(share).collect::<Result<_, _>>()?,
+            backends: collect_exactly(written.backend_refs.iter().enumerate().map(share))?,
             tries: tries(written, field)?,
             name: written.name.clone().unwrap_or_else(|| number.to_string()).into(),
             number,
@@ -123,7 +123,7 @@ impl<'a> Compiler<'_, 'a> {
             let problem = "has both a RequestRedirect and a URLRewrite; remove one";
             return Err(Fault::at("IncompatibleFilters", format_args!("{field}.filters"), problem));
         }
-        let mut steps = Vec::new();
+        let mut steps = Vec::with_capacity(written.len());
         for (number, filter) in written.iter().enumerate() {
             let field = format_args!("{field}.filters[{number}]");
             match (filter.kind.as_str(), &filter.request_mirror) {
@@ -146,6 +146,15 @@ impl<'a> Compiler<'_, 'a> {
         let fraction = written.fraction.as_ref().map(|part| [part.numerator, part.denominator.unwrap_or(100).max(1)]);
         Some(Step::Mirror(target, fraction.unwrap_or([written.percent.unwrap_or(100), 100])))
     }
+}
+
+/// `collect` would make room for at least four items. Most rules have one, and each plan compiles every rule.
+fn collect_exactly<T>(items: impl Iterator<Item = Result<T, Fault>>) -> Result<Vec<T>, Fault> {
+    let mut all = Vec::with_capacity(items.size_hint().0);
+    for item in items {
+        all.push(item?);
+    }
+    Ok(all)
 }
 
 fn sole_prefix(rule: &RouteRule) -> Option<&str> {

@@ -28,7 +28,7 @@ impl<'a> Resolver<'a> {
         }
         // Without names, nothing tells one route's clients from another's.
         let accepted = section.routes.iter().take(if mode.has_hostnames() { usize::MAX } else { 1 });
-        let mut ranked = Vec::new();
+        let mut ranked = Vec::with_capacity(section.routes.len());
         for (accepted, rule) in accepted.flat_map(|route| route.rules.valid.iter().map(move |rule| (route, rule))) {
             let usage = Use { mode, address, is_grpc: accepted.id.kind == ResourceKind::GrpcRoute };
             let mut template = self.route(accepted, rule, usage, groups);
@@ -49,7 +49,7 @@ impl<'a> Resolver<'a> {
             }
         }
         // The sort is stable, so ties go to the oldest route, and then to its first rule.
-        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked.sort_by_cached_key(|(rank, _)| *rank);
         ranked.into_iter().map(|(_, route)| route).collect()
     }
 
