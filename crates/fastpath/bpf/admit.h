@@ -25,9 +25,8 @@ static __always_inline void aim_at(struct flow *flow, const struct tuple *key, c
     flow->to.destination = member->address;
     if (!listener->keeps_port)
         flow->to.destination_port = member->port;
-    // The machine's own sockets are reached only through the stack.
     if (member->way == WAY_OWN)
-        flow->state |= EXAMINED;
+        flow->state |= TO_OWN_SOCKET;
 }
 
 // Only the destination changes, and the stack delivers. Replies are translated back as they leave.

@@ -10,8 +10,6 @@
 #define BYPASS_MS 1000
 // src/loader.rs gives the map this size.
 #define BYPASS_BITS 12
-// Conntrack is told anew each time that a flow's sequence numbers have moved by 2 to this power.
-#define REEXAMINE_BITS 28
 
 static __always_inline struct bypass *place_of(const struct tuple *tuple)
 {
@@ -51,10 +49,7 @@ VERIFIED_ALONE int try_bypass(struct __sk_buff *skb, const struct packet *packet
     struct flow *flow = now - known->learned < BYPASS_MS ? bpf_map_lookup_elem(&flows, &known->key) : NULL;
     if (!flow || !(flow->state & MAY_BYPASS) || flow->member != known->member || is_outdated(flow, packet))
         return NEXT;
-    __u32 sequence = flow->sequence;
     note(flow, packet, now);
-    if ((sequence ^ flow->sequence) >> REEXAMINE_BITS)
-        clear_both(flow, EXAMINED);
     if (translate(skb, packet, &flow->to, true) || bpf_skb_store_bytes(skb, 0, known->macs, sizeof known->macs, 0))
         return DROP;
     skb->tc_index = SENT_ON;
@@ -105,7 +100,8 @@ VERIFIED_ALONE int learn_request(struct __sk_buff *skb, const struct packet *pac
     return 0;
 }
 
-// What user space has found out about a flow. src/bypass.rs says how.
+// User space names a flow before it edits conntrack's entry, and again with `may_bypass` afterwards. So a connection
+// that has taken the tuple in between is not mistaken for it.
 struct finding {
     struct tuple key;
     __u32 member;
@@ -121,10 +117,14 @@ VERIFIED_ALONE int take_finding(struct __sk_buff *skb, __u32 index)
     struct flow *flow = bpf_map_lookup_elem(&flows, &finding.key);
     if (!flow || flow->member != finding.member || flow->state & (CLIENT_FIN | MEMBER_FIN | RESET))
         return 0;
-    __u32 leave = finding.may_bypass ? MAY_BYPASS : 0;
+    if (!finding.may_bypass) {
+        __sync_fetch_and_or(&flow->state, EXAMINED);
+        return 0;
+    }
     struct flow *reply = other_direction(flow);
-    __sync_fetch_and_or(&flow->state, EXAMINED | leave);
-    if (reply)
-        __sync_fetch_and_or(&reply->state, leave);
+    if (reply && flow->state & EXAMINED) {
+        __sync_fetch_and_or(&flow->state, MAY_BYPASS | HAS_BYPASSED);
+        __sync_fetch_and_or(&reply->state, MAY_BYPASS);
+    }
     return 0;
 }

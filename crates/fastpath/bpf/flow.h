@@ -10,6 +10,8 @@
 #define PORT_REST_MS 1000
 // Sequence numbers further apart are taken for two connections'. Linux's first numbers move that far in a second.
 #define WIDEST_WINDOW (1u << 24)
+// Conntrack is told anew each time that a flow's sequence numbers have moved by 2 to this power.
+#define REEXAMINE_BITS 28
 
 static __always_inline __u64 mix(__u64 value)
 {
@@ -127,11 +129,16 @@ static __always_inline void note(struct flow *flow, const struct packet *packet,
     if (flow->seen != now)
         flow->seen = now;
     __s32 bytes = packet->length - (packet->payload - packet->network);
+    __u32 sequence = flow->sequence;
     if (packet->tuple.protocol == IPPROTO_TCP)
         follow_numbers(flow, packet, bytes);
-    // Conntrack must see all of a close, and a SYN can have it start the connection's entry afresh.
-    if (packet->tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST) && flow->state & MAY_BYPASS)
-        clear_both(flow, MAY_BYPASS | EXAMINED);
+    if (flow->state & (MAY_BYPASS | EXAMINED)) {
+        // Conntrack must see all of a close, and a SYN can have it start the connection's entry afresh.
+        if (packet->tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST))
+            clear_both(flow, MAY_BYPASS | EXAMINED);
+        else if ((sequence ^ flow->sequence) >> REEXAMINE_BITS)
+            clear_both(flow, EXAMINED);
+    }
     if (packet->tcp_flags & (TCP_FIN | TCP_RST) ||
         (packet->tcp_flags && !(flow->role & REPLY || flow->state & ESTABLISHED)))
         follow_tcp(flow, packet->tcp_flags);

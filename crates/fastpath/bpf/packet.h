@@ -314,7 +314,8 @@ static __always_inline long count_hop(struct __sk_buff *skb, const struct packet
     if (packet->ttl <= 1)
         return -1;
     if (packet->is_ipv6)
-        return bpf_skb_store_bytes(skb, packet->outer + offsetof(struct ipv6hdr, hop_limit), &ttl, 1, 0);
+        return bpf_skb_store_bytes(skb, packet->outer + offsetof(struct ipv6hdr, hop_limit), &ttl, 1,
+                                   BPF_F_RECOMPUTE_CSUM);
     return bpf_l3_csum_replace(skb, packet->outer + offsetof(struct iphdr, check), bpf_htons(packet->ttl << 8),
                                bpf_htons(ttl << 8), 2) ||
            bpf_skb_store_bytes(skb, packet->outer + offsetof(struct iphdr, ttl), &ttl, 1, 0);

@@ -64,8 +64,12 @@ enum state {
     OUTSIDE = 256,
     // Conntrack can do without most of this flow's packets.
     MAY_BYPASS = 512,
-    // User space need not look at whether the flow may bypass the stack.
+    // User space has begun to look at whether the flow may bypass the stack, and need not look again.
     EXAMINED = 1024,
+    // MAY_BYPASS has been set at some time, so conntrack's entry may be out of step.
+    HAS_BYPASSED = 2048,
+    // The member is at one of this machine's own addresses, which only the stack can reach.
+    TO_OWN_SOCKET = 4096,
 };
 
 // One direction of a connection. The other direction's key is `to`, reversed; HAND has no other.

@@ -8,8 +8,8 @@ use loadline_members::Moment;
 
 use crate::conntrack::Conntrack;
 use crate::layout::{
-    ACTION_PASS, CLIENT_FIN, ESTABLISHED, EXAMINED, Finding, Flow, MAY_BYPASS, MEMBER_FIN, RESET, ROLE_MASKING,
-    ROLE_REPLY, Tuple,
+    ACTION_PASS, CLIENT_FIN, ESTABLISHED, EXAMINED, Finding, Flow, HAS_BYPASSED, MEMBER_FIN, RESET, ROLE_MASKING,
+    ROLE_REPLY, TO_OWN_SOCKET, Tuple,
 };
 use crate::sweeper::{TCP, run_on_list};
 
@@ -19,6 +19,8 @@ const LASTING_MILLIS: i32 = 250;
 const QUIET_MILLIS: i32 = 15_000;
 /// This keeps a flood of connections from delaying the sweeps. The others have their turn in the next.
 const MAX_EXAMINED_A_SWEEP: usize = 4096;
+/// This bounds the list of quiet connections while their entries can't be edited.
+const MAX_QUIET: usize = 1 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 enum Need {
@@ -40,7 +42,7 @@ impl Sweeps {
         if flow.action != ACTION_PASS || flow.role & (ROLE_REPLY | ROLE_MASKING) != 0 {
             return None;
         }
-        if protocol == TCP && flow.state & MAY_BYPASS != 0 && silence_at(self.this) >= QUIET_MILLIS {
+        if protocol == TCP && flow.state & HAS_BYPASSED != 0 && silence_at(self.this) >= QUIET_MILLIS {
             return (!was_silent_for(QUIET_MILLIS)).then_some(Need::Timeout);
         }
         let is_lasting = match protocol {
@@ -48,7 +50,7 @@ impl Sweeps {
             // For UDP, that field has the time of the first datagram.
             _ => flow.seen.wrapping_sub(flow.sequence).cast_signed() >= LASTING_MILLIS,
         };
-        (is_lasting && flow.state & EXAMINED == 0 && !was_silent_for(1)).then_some(Need::Examination)
+        (is_lasting && flow.state & (EXAMINED | TO_OWN_SOCKET) == 0 && !was_silent_for(1)).then_some(Need::Examination)
     }
 }
 
@@ -58,8 +60,8 @@ pub struct Bypasses {
     is_on: bool,
     sweeps: Sweeps,
     to_examine: Vec<(Tuple, Flow)>,
-    /// Conntrack's tuples of the connections that have gone quiet.
-    quiet: Vec<Tuple>,
+    /// Conntrack's tuples of the connections that have gone quiet, each with whether it is half closed.
+    quiet: Vec<(Tuple, bool)>,
     has_warned: bool,
 }
 
@@ -79,49 +81,57 @@ impl Bypasses {
             Some(Need::Examination) if self.is_on && self.to_examine.len() < MAX_EXAMINED_A_SWEEP => {
                 self.to_examine.push((*key, *flow));
             }
-            Some(Need::Timeout) => self.quiet.push(flow.to),
-            Some(Need::Examination) | None => {}
+            Some(Need::Timeout) if self.quiet.len() < MAX_QUIET => {
+                self.quiet.push((flow.to, flow.state & (CLIENT_FIN | MEMBER_FIN) != 0));
+            }
+            _ => {}
         }
     }
 
     pub fn finish_sweep(&mut self) {
         self.sweeps.last = Some(self.sweeps.this);
-        if let Err(error) = self.act()
+        let flows = std::mem::take(&mut self.to_examine);
+        self.tell(&flows, false);
+        let (connections, mut allowed): (Vec<_>, _) = flows.into_iter().partition(|(key, _)| key.protocol == TCP);
+        let edited = self.edit_entries(connections, &mut allowed);
+        self.tell(&allowed, true);
+        if let Err(error) = edited
             && !std::mem::replace(&mut self.has_warned, true)
         {
             tracing::warn!(
-                "TCP connections don't bypass the network stack, since conntrack's entries can't be edited: {error}; \
-                 load the module nf_conntrack_netlink, or set --no-bypass"
+                "cannot edit conntrack's entries, so TCP connections stay in the network stack: {error}; the bypass \
+                 needs the module nf_conntrack_netlink, and --no-bypass turns it off"
             );
         }
     }
 
-    fn act(&mut self) -> io::Result<()> {
-        let (to_examine, quiet) = (std::mem::take(&mut self.to_examine), std::mem::take(&mut self.quiet));
-        if to_examine.is_empty() && quiet.is_empty() {
+    /// Adds to `allowed` the connections that conntrack can do without. It stops at the first error, since with a
+    /// module missing the kernel runs modprobe for each request.
+    fn edit_entries(&mut self, connections: Vec<(Tuple, Flow)>, allowed: &mut Vec<(Tuple, Flow)>) -> io::Result<()> {
+        if connections.is_empty() && self.quiet.is_empty() {
             return Ok(());
         }
-        let (conntrack, mut outcome) = (Conntrack::open(), Ok(()));
-        let examine = |(key, flow): (Tuple, Flow)| {
-            let may_bypass = match &conntrack {
-                _ if key.protocol != TCP => true,
-                Ok(None) => true,
-                // With no entry in the usual zone, the connection may have one in another.
-                Ok(Some(conntrack)) => conntrack.ignore_windows(&flow.to).unwrap_or_else(|error| {
-                    outcome = Err(error);
-                    false
-                }),
-                Err(_) => false,
-            };
-            Finding { key, member: flow.member, may_bypass: may_bypass.into() }
+        let Some(conntrack) = Conntrack::open()? else {
+            self.quiet.clear();
+            allowed.extend(connections);
+            return Ok(());
         };
-        if let Err(error) = run_on_list(&self.program, &to_examine.into_iter().map(examine).collect::<Vec<_>>()) {
+        while let Some((tuple, is_half_closed)) = self.quiet.pop() {
+            conntrack.restore_timeout(&tuple, is_half_closed)?;
+        }
+        for (key, flow) in connections {
+            // With no entry in the usual zone, the connection may have one in another.
+            allowed.extend(conntrack.ignore_windows(&flow.to)?.then_some((key, flow)));
+        }
+        Ok(())
+    }
+
+    fn tell(&self, flows: &[(Tuple, Flow)], may_bypass: bool) {
+        let finding =
+            |(key, flow): &(Tuple, Flow)| Finding { key: *key, member: flow.member, may_bypass: may_bypass.into() };
+        if let Err(error) = run_on_list(&self.program, &flows.iter().map(finding).collect::<Vec<_>>()) {
             tracing::warn!("cannot let flows bypass the network stack: {error}");
         }
-        if let Some(conntrack) = conntrack? {
-            quiet.iter().try_for_each(|tuple| conntrack.restore_timeout(tuple).map(drop))?;
-        }
-        outcome
     }
 }
 
@@ -151,6 +161,7 @@ mod tests {
             Flow { state: 0, ..open },
             Flow { state: ESTABLISHED | CLIENT_FIN, ..open },
             Flow { state: ESTABLISHED | EXAMINED, ..open },
+            Flow { state: ESTABLISHED | TO_OWN_SOCKET, ..open },
             Flow { seen: 900, ..open },
             Flow { action: ACTION_HAND, ..open },
             Flow { action: ACTION_SEND, ..open },
@@ -163,7 +174,7 @@ mod tests {
 
     #[test]
     fn a_quiet_connection_gets_its_timeout_once_from_each_process() {
-        let flow = Flow { state: ESTABLISHED | EXAMINED | MAY_BYPASS, ..Flow::new_zeroed() };
+        let flow = Flow { state: ESTABLISHED | CLIENT_FIN | HAS_BYPASSED, ..Flow::new_zeroed() };
         let needs = [(Some(13_000), 14_000), (Some(14_000), 19_000), (Some(19_000), 20_000), (None, 90_000)];
         let needs = needs.map(|(last, this)| sweeps(last, this).need(TCP, &flow));
         assert_eq!(needs, [None, Some(Need::Timeout), None, Some(Need::Timeout)]);

@@ -28,39 +28,43 @@ const TIMEOUT: u16 = 7;
 
 // These are from nf_conntrack_tcp.h.
 const BE_LIBERAL: u8 = 0x08;
+const DATA_UNACKNOWLEDGED: u8 = 0x10;
 const MAXACK_SET: u8 = 0x20;
 
 pub struct Conntrack {
     socket: Socket,
-    /// The seconds for which this machine keeps an established connection.
-    established: u32,
+    /// The seconds for which this machine keeps an established connection, and one that is half closed.
+    timeouts: [u32; 2],
 }
 
-fn setting(name: &str) -> Option<u32> {
-    std::fs::read_to_string(format!("/proc/sys/net/netfilter/nf_conntrack_{name}")).ok()?.trim().parse().ok()
+fn setting(name: &str) -> io::Result<u32> {
+    let text = std::fs::read_to_string(format!("/proc/sys/net/netfilter/nf_conntrack_{name}"))?;
+    text.trim().parse().map_err(io::Error::other)
 }
 
 impl Conntrack {
     /// `None` if the machine tracks no connection. A request would then only load kernel modules.
     pub fn open() -> io::Result<Option<Self>> {
-        let is_used = setting("count").is_some_and(|count| count > 0);
-        let Some(established) = setting("tcp_timeout_established").filter(|_| is_used) else { return Ok(None) };
+        match setting("count") {
+            Ok(0) => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            count => count?,
+        };
         let socket = Socket::new(NETLINK_NETFILTER)?;
         socket.connect(&SocketAddr::new(0, 0))?;
-        Ok(Some(Self { socket, established }))
+        Ok(Some(Self { socket, timeouts: [setting("tcp_timeout_established")?, setting("tcp_timeout_close_wait")?] }))
     }
 
-    /// Has the entry accept packets outside the window that it last saw, and forget the acknowledgement that it
-    /// compares resets with. Returns whether there is such an entry.
+    /// Has the entry accept packets outside the window that it last saw. Returns whether there is such an entry.
     pub fn ignore_windows(&self, tuple: &Tuple) -> io::Result<bool> {
-        let flags = TCP_FLAGS.map(|direction| attribute(direction, &[BE_LIBERAL, BE_LIBERAL | MAXACK_SET]));
-        self.edit(tuple, &attribute(PROTOINFO, &attribute(PROTOINFO_TCP, &flags.concat())))
+        self.edit(tuple, &liberal_flags())
     }
 
-    /// Gives the entry an established connection's full timeout. An entry that has missed an acknowledgement would
-    /// otherwise last five minutes, and the pod's next packet would count as a new connection.
-    pub fn restore_timeout(&self, tuple: &Tuple) -> io::Result<bool> {
-        self.edit(tuple, &attribute(TIMEOUT, &self.established.to_be_bytes()))
+    /// Gives the entry its full timeout. One that has missed an acknowledgement would otherwise last five minutes, and
+    /// the pod's next packet would then count as a new connection.
+    pub fn restore_timeout(&self, tuple: &Tuple, is_half_closed: bool) -> io::Result<()> {
+        let timeout = attribute(TIMEOUT, &self.timeouts[usize::from(is_half_closed)].to_be_bytes());
+        self.edit(tuple, &[liberal_flags(), timeout].concat()).map(drop)
     }
 
     fn edit(&self, tuple: &Tuple, change: &[u8]) -> io::Result<bool> {
@@ -89,6 +93,13 @@ impl Conntrack {
             error => Err(io::Error::from_raw_os_error(error)),
         }
     }
+}
+
+/// These also have the entry forget data that it saw no acknowledgement of, and the number that it checks resets by.
+fn liberal_flags() -> Vec<u8> {
+    let value_and_mask = [BE_LIBERAL, BE_LIBERAL | DATA_UNACKNOWLEDGED | MAXACK_SET];
+    let flags = TCP_FLAGS.map(|direction| attribute(direction, &value_and_mask));
+    attribute(PROTOINFO, &attribute(PROTOINFO_TCP, &flags.concat()))
 }
 
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {

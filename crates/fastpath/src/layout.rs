@@ -29,8 +29,9 @@ pub const CLIENT_FIN: u32 = 2;
 pub const MEMBER_FIN: u32 = 4;
 pub const RESET: u32 = 8;
 pub const OUTSIDE: u32 = 256;
-pub const MAY_BYPASS: u32 = 512;
 pub const EXAMINED: u32 = 1024;
+pub const HAS_BYPASSED: u32 = 2048;
+pub const TO_OWN_SOCKET: u32 = 4096;
 
 pub const FLOW_HASH: u8 = 0;
 pub const SOURCE_HASH: u8 = 1;

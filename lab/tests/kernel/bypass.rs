@@ -1,7 +1,7 @@
 //! Lasting flows bypass the network stack of their pod's machine, and its rules and conntrack stay right.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -74,10 +74,15 @@ fn a_pod_can_speak_first_after_a_silence_and_reset_after_gigabytes() {
     let rig = Rig::of_three();
     let rules = Rules::add(&rig, "m2");
     let listener = rig.within("pod2", || TcpListener::bind(Family::V4.pod(2)).unwrap());
-    let mut client = open(Family::V4, serve(&rig, Family::V4, 2));
+    let web = serve(&rig, Family::V4, 2);
+    let mut client = open(Family::V4, web);
     let (mut pod, address) = listener.accept().unwrap();
     let pass = |from: &mut TcpStream, to: &mut TcpStream| from.write_all(b"x").and(to.read_exact(&mut [0])).unwrap();
     rules.await_bypass(|| _ = (pass(&mut client, &mut pod), pass(&mut pod, &mut client)));
+
+    let mut half_open = open(Family::V4, web);
+    let (mut its_pod, half_open_address) = listener.accept().unwrap();
+    rules.await_bypass(|| _ = (pass(&mut half_open, &mut its_pod), pass(&mut its_pod, &mut half_open)));
 
     // Conntrack would take a sequence number that is 2 to 4 GiB ahead for an old one.
     let (block, blocks) = (vec![0; 1 << 20], 2500);
@@ -86,10 +91,14 @@ fn a_pod_can_speak_first_after_a_silence_and_reset_after_gigabytes() {
         let mut room = block.clone();
         (0..blocks).for_each(|_| client.read_exact(&mut room).unwrap());
     });
-    // No packet follows this setting, so only Loadline can give it to the entry.
+    half_open.shutdown(Shutdown::Write).unwrap();
+    // No packet follows these settings, so only Loadline can give them to the entries.
     sleep(Duration::from_millis(300));
-    rig.on("m2", "sysctl net.netfilter.nf_conntrack_tcp_timeout_established=900000");
-    until("the full timeout", || entry(&rig, "m2", address), |(seconds, _)| *seconds > 800_000);
+    rig.on("m2", "for s in established close_wait; do sysctl net.netfilter.nf_conntrack_tcp_timeout_$s=900000; done");
+    for address in [address, half_open_address] {
+        until("the full timeout", || entry(&rig, "m2", address), |(seconds, _)| *seconds > 800_000);
+    }
+    pass(&mut its_pod, &mut half_open);
     pass(&mut pod, &mut client);
 
     SockRef::from(&pod).set_linger(Some(Duration::ZERO)).unwrap();

@@ -166,7 +166,7 @@ pub struct KernelArgs {
     /// Use the direct way without testing it
     #[arg(long, env = "LOADLINE_TRUST_DIRECT", value_parser = BoolishValueParser::new())]
     pub trust_direct: bool,
-    /// Send every packet of a pod through the network stack, and not only one a second for a lasting flow
+    /// On the direct way, send every packet through netfilter, and not only one a second of a lasting flow
     #[arg(long, env = "LOADLINE_NO_BYPASS", value_parser = BoolishValueParser::new())]
     pub no_bypass: bool,
     /// The UDP port of the VXLAN tunnel between machines
