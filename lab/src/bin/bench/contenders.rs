@@ -133,6 +133,13 @@ impl<'a> Stage<'a> {
         balancer
     }
 
+    /// Loadline warns whenever it falls back to another way, whose cost would pass for that of the contender.
+    pub fn assert_no_fallback(&self, contender: Contender) {
+        let log = fs::read_to_string(self.path(&format!("{contender:?}/log"))).unwrap();
+        let warnings: Vec<_> = log.lines().filter(|line| line.contains(" WARN ")).collect();
+        assert!(warnings.is_empty(), "{contender:?} may not have kept its way: {warnings:#?}");
+    }
+
     /// The backend answers 200 only to a request that was rewritten and has the filter's header.
     fn await_rewritten(&self, address: SocketAddr) {
         let (host, prefix) = many_routes::place(many_routes::ROUTES - 1);

@@ -46,7 +46,9 @@ pub fn run(args: &Args) {
     ];
     let table = Table::start("kernel", &about, &columns, args);
     for workload in args.chosen(&WORKLOADS) {
-        let records = measure(&Stage::new(workload, &CONTENDERS, args), &CONTENDERS, args.rounds);
+        let stage = Stage::new(workload, &CONTENDERS, args);
+        let records = measure(&stage, &CONTENDERS, args.rounds);
+        [Nat, Direct].into_iter().for_each(|contender| stage.assert_no_fallback(contender));
         let (of, peer) = (
             |contender| records.iter().find(|record| record.contender == contender).unwrap(),
             cheapest_peer(&records).cost(),

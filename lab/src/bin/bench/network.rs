@@ -11,6 +11,7 @@
 //! ```
 //!
 //! The holder, the node, the entry and the exit have kube-proxy's rules. The last two have no program of Loadline's.
+//! The client is also the router between the holder and the node, whose tests of the direct way pass through it.
 
 use std::process::Command;
 use std::sync::LazyLock;
@@ -99,7 +100,9 @@ impl Network {
             for ns in {client} {balancer}; do
                 ip netns exec $ns sysctl -qw net.ipv4.tcp_tw_reuse=1 net.ipv4.ip_local_port_range='10000 65000'
             done
-            for ns in {router} {node} {entry} {exit}; do ip netns exec $ns sysctl -qw net.ipv4.ip_forward=1; done
+            for ns in {client} {router} {node} {entry} {exit}; do
+                ip netns exec $ns sysctl -qw net.ipv4.ip_forward=1
+            done
             link() {{
                 ip -n $2 link add link$1 up type veth peer name link$1 netns $3
                 ip -n $2 addr add 198.18.$1.1/24 dev link$1
