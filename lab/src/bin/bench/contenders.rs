@@ -100,7 +100,7 @@ pub struct Stage<'a> {
     pub workload: Workload,
     pub backend: Backend,
     pub authority: Authority,
-    args: &'a Args,
+    pub args: &'a Args,
     home: TempDir,
 }
 

@@ -146,11 +146,16 @@ pub fn measure(stage: &Stage<'_>, contenders: &[Contender], rounds: u16) -> Vec<
         Entry { at_rest, ..Entry::new(contender, balancer, Client::start(workload, contender.address(workload), &log)) }
     };
     let entries = balancers.into_iter().zip(shares).map(enter).collect();
-    alternate(entries, backend, rounds)
+    alternate(entries, backend, rounds, Duration::from_millis(stage.args.slice))
 }
 
 /// Gives each entry one slice in every round. The records are in the order of the entries.
-pub fn alternate<C: Debug>(mut entries: Vec<Entry<C>>, backend: &Backend, rounds: u16) -> Vec<Record<C>> {
+pub fn alternate<C: Debug>(
+    mut entries: Vec<Entry<C>>,
+    backend: &Backend,
+    rounds: u16,
+    slice: Duration,
+) -> Vec<Record<C>> {
     // A warm-up, long enough for every connection's TLS handshake.
     for entry in &mut entries {
         entry.client.run_for(SLICE * 5, backend);
@@ -161,7 +166,7 @@ pub fn alternate<C: Debug>(mut entries: Vec<Entry<C>>, backend: &Backend, rounds
     for _ in 0..rounds {
         for entry in shuffle(&mut entries) {
             let before = entry.cpu_time();
-            let (work, ran) = entry.client.run_for(SLICE, backend);
+            let (work, ran) = entry.client.run_for(slice, backend);
             assert!(work >= 10.0, "{:?} did no work", entry.record.contender);
             entry.record.costs.push((entry.cpu_time() - before).as_secs_f64() * 1e6 / work);
             entry.record.load_costs.push(ran.as_secs_f64() * 1e6 / work);

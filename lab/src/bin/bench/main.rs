@@ -37,6 +37,9 @@ struct Args {
     /// Slices of time for each contender and workload
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u16).range(1..=1000))]
     rounds: u16,
+    /// The milliseconds of a slice in which CPU is measured
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u64).range(50..=2000))]
+    slice: u64,
     /// The numbers of Services for `scale`, rising
     #[arg(long, value_delimiter = ',', default_value = "500,5000")]
     services: Vec<u32>,

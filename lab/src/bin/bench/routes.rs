@@ -67,7 +67,7 @@ fn report_costs(args: &Args, backend: &Backend, home: &Path) {
     // Every balancer starts before any client, whose idle connections would otherwise time out.
     let balancers = CASES.map(|case| (case, case.start(args, home)));
     let entries = balancers.map(|(case, balancer)| Entry::new(case, vec![balancer], case.start_client(home)));
-    for pair in alternate(entries.into(), backend, args.rounds).chunks(2) {
+    for pair in alternate(entries.into(), backend, args.rounds, Duration::from_millis(args.slice)).chunks(2) {
         let (one, many) = (&pair[0], &pair[1]);
         let Summary { median, least, most, .. } = many.over(one);
         let costs = [json!(one.cost()), json!(many.cost()), json!(median), json!([least, most]), json!(errors(pair))];
