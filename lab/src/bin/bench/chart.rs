@@ -26,7 +26,8 @@ pub fn run(args: &Args) {
             (format!("{way}: {}", row["Workload"].as_str().unwrap()), ratios, colour)
         })
     });
-    let bars: Vec<_> = bars.collect();
+    // A cost that is within the noise can come out below zero, and its ratio then means nothing.
+    let bars: Vec<_> = bars.filter(|(_, ratios, _)| ratios.least > 0.0).collect();
     let (height, x) = (ROW * bars.len() + 70, |ratio: f64| (LEFT + A_DOUBLING * ratio.log2()).round());
     println!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="800" height="{height}" font-family="sans-serif" font-size="13">"#
