@@ -3,8 +3,9 @@
 
 #include "choose.h"
 
-// How many slots to look at for another member.
-#define MAX_ALTERNATIVES 16
+// How many slots to look at for another member. The first half are in a row, which suits a rotation. The rest are
+// scattered, since a Maglev table can have long runs of one member.
+#define MAX_ALTERNATIVES 32
 
 // A member's ID, or 0. The same arguments give the same member, so the client finds the one that was promised.
 VERIFIED_ALONE __u32 other_member(__u64 id, __u32 declined, __u32 client_port)
@@ -14,9 +15,10 @@ VERIFIED_ALONE __u32 other_member(__u64 id, __u32 declined, __u32 client_port)
         return 0;
     __u64 position = mix(client_port) >> 1;
     for (__u32 index = 0; index < MAX_ALTERNATIVES; index++) {
-        __u32 member = member_at(id, listener->slots, position + index);
+        __u32 member = member_at(id, listener->slots, position);
         if (member != declined)
             return member;
+        position = index < MAX_ALTERNATIVES / 2 ? position + 1 : mix(position) >> 1;
     }
     return 0;
 }

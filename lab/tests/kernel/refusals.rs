@@ -8,9 +8,14 @@ use loadline_lab::manifest::Service;
 use loadline_lab::rig::{FAMILIES, Family, MEMBER_PORT, Rig};
 use loadline_lab::wait::until;
 
+/// Enough for some to hash into the long runs of one member that the Maglev table of pod2 and pod3 has in IPv6.
+const AT_ONCE: usize = 100;
+
 /// Connects many times at once, since a SYN that was refused comes again only after a second.
 fn in_parallel<T: Send>(attempt: impl Fn() -> T + Sync) -> Vec<T> {
-    std::thread::scope(|scope| [(); 12].map(|()| scope.spawn(&attempt)).map(|thread| thread.join().unwrap()).into())
+    std::thread::scope(|scope| {
+        [(); AT_ONCE].map(|()| scope.spawn(&attempt)).map(|thread| thread.join().unwrap()).into()
+    })
 }
 
 #[test]
@@ -44,7 +49,7 @@ fn a_syn_that_a_member_refuses_goes_to_another_and_a_second_refusal_reaches_the_
         drop(backend);
         let refusals =
             in_parallel(|| addresses.iter().map(|web| connect(*web).unwrap_err().kind()).collect::<Vec<_>>());
-        assert_eq!(refusals.concat(), [ErrorKind::ConnectionRefused; 24]);
+        assert_eq!(refusals.concat(), [ErrorKind::ConnectionRefused; 2 * AT_ONCE]);
     }
 }
 
