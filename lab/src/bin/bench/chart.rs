@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::summary::Summary;
+use crate::workload::Workload;
 use crate::{Args, report};
 
 const LEFT: f64 = 380.0;
@@ -19,6 +20,8 @@ pub fn run(args: &Args) {
     ];
     let bars = series.into_iter().zip(["#1a7f37", "#6aa84f", "#0969da"]).flat_map(|((table, column, way), colour)| {
         let rows = tables[table].as_array().into_iter().flatten();
+        // What the kernel path adds to a bulk transfer is within the noise, and can come out below zero.
+        let rows = rows.filter(move |row| table != "kernel" || row["Workload"] != Workload::Bulk.label());
         rows.map(move |row| {
             let all = runs.iter().flat_map(|run| run[table].as_array().into_iter().flatten());
             let alike = all.filter(|other| other["Workload"] == row["Workload"]);
@@ -26,8 +29,7 @@ pub fn run(args: &Args) {
             (format!("{way}: {}", row["Workload"].as_str().unwrap()), ratios, colour)
         })
     });
-    // A cost that is within the noise can come out below zero, and its ratio then means nothing.
-    let bars: Vec<_> = bars.filter(|(_, ratios, _)| ratios.least > 0.0).collect();
+    let bars: Vec<_> = bars.collect();
     let (height, x) = (ROW * bars.len() + 70, |ratio: f64| (LEFT + A_DOUBLING * ratio.log2()).round());
     println!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="800" height="{height}" font-family="sans-serif" font-size="13">"#
