@@ -129,6 +129,7 @@ fn a_bad_name_holds_no_other_back_and_is_tried_again_as_soon_as_its_dns_is_mende
 
 #[test]
 fn a_policy_limits_who_orders_which_names_and_how_many() {
+    const WEEK: i64 = 7 * 24 * 3600;
     let site = Site::running(600);
     let allow = |names: u32, orders: u32| {
         let spec = json!({"namespaces": ["shop"], "domains": [full("shop")], "names": names, "ordersPerWeek": orders});
@@ -149,7 +150,9 @@ fn a_policy_limits_who_orders_which_names_and_how_many() {
 
     allow(3, 1);
     let wait = site.await_error("c.shop", "1 new orders a week")["nextAttempt"].as_i64().unwrap() - now();
-    assert_eq!((wait / 3600, site.ca.begun("order-plz")), (7 * 24 - 1, 1));
+    // In the second of the first order, the wait is still the whole week.
+    assert!((WEEK - 3600..=WEEK).contains(&wait), "{wait}");
+    assert_eq!(site.ca.begun("order-plz"), 1);
     site.move_clock("+8d");
     site.await_certificate(1, "c.shop");
 }
