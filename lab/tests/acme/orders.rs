@@ -150,7 +150,7 @@ fn a_policy_limits_who_orders_which_names_and_how_many() {
 
     allow(3, 1);
     let wait = site.await_error("c.shop", "1 new orders a week")["nextAttempt"].as_i64().unwrap() - now();
-    // In the second of the first order, the wait is still the whole week.
+    // The wait is exactly a week if the clock has not ticked since the first order.
     assert!((WEEK - 3600..=WEEK).contains(&wait), "{wait}");
     assert_eq!(site.ca.begun("order-plz"), 1);
     site.move_clock("+8d");
