@@ -4,14 +4,20 @@
 //! UID in their owner. `kubectl drain` passes over a pod whose owner has the name of a DaemonSet, and refuses one that
 //! has no owner. So the pod keeps its owner's name, and loses the UID.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
 use super::{Cluster, FIELD_MANAGER, RequestError, request};
 
 const NOBODY: &str = "00000000-0000-0000-0000-000000000000";
+/// A pod that fails to leave cuts its connections, so it outwaits a slow webhook or a restart of the API server.
+const RETRY_FOR: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// The pod that this process runs in.
 pub struct OwnPod {
@@ -28,6 +34,19 @@ impl Cluster {
 impl OwnPod {
     /// This fails unless the pod is terminating, since nothing else would ever delete it.
     pub async fn leave_daemon_set(&self) -> Result<(), RequestError> {
+        let deadline = Instant::now() + RETRY_FOR;
+        loop {
+            match self.try_to_leave().await {
+                Err(error) if error.is_temporary() && Instant::now() < deadline => {
+                    tracing::warn!("could not leave its DaemonSet, and tries again: {error}");
+                    sleep(RETRY_PAUSE).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn try_to_leave(&self) -> Result<(), RequestError> {
         let Pod { metadata, spec, .. } = request(self.pods.get(&self.name)).await?;
         if metadata.deletion_timestamp.is_none() {
             return Err(RequestError::Refused("the pod is not being deleted".into()));

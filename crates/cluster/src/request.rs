@@ -36,6 +36,11 @@ impl RequestError {
         if let kube::Error::Api(status) = &**error { Some(status.code) } else { None }
     }
 
+    /// Whether the same request may yet succeed: the fault was the network's, or the server was busy.
+    pub(super) fn is_temporary(&self) -> bool {
+        !matches!(self, Self::Refused(_)) && self.code().is_none_or(|code| matches!(code, 409 | 429 | 500..))
+    }
+
     /// Whether a watch that ended with this error can resume from its version: the fault was the network's, or is
     /// temporary.
     pub(super) fn is_resumable(&self) -> bool {

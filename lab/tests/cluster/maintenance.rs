@@ -102,6 +102,8 @@ fn every_kind_of_connection_survives_three_upgrades_and_then_a_cordon_and_a_drai
 }
 
 /// A webhook that never answers delays the old pod's write until the DaemonSet's controller has nothing else to do.
+/// Another write comes between, as the kubelet's may. The API server then asks the webhook again, and the pod's first
+/// request runs out of time.
 #[test]
 fn an_upgrade_ends_though_the_old_pod_is_late_to_leave_its_daemon_set() {
     let tenant = Tenant::arrive();
@@ -124,8 +126,17 @@ fn an_upgrade_ends_though_the_old_pod_is_late_to_leave_its_daemon_set() {
         .unwrap();
     let _webhook = Undo::with(move || drop(kubectl(&format!("delete {kind} slow"))));
 
-    helm_install(&format!("--timeout 1m --set-string podAnnotations.round={}", tenant.namespace));
+    let on_holder = format!("--field-selector spec.nodeName={}", holder(ip));
+    let old_pod = kubectl(&format!("-n {NAMESPACE} get pods -l app.kubernetes.io/name=loadline {on_holder} -o name"));
+    let interfering = std::thread::spawn(move || {
+        let question = silent.accept().unwrap();
+        kubectl(&format!("-n {NAMESPACE} annotate {} loadline.test/written=meanwhile", old_pod.trim()));
+        (silent, question)
+    });
+
+    helm_install(&format!("--set-string podAnnotations.round={}", tenant.namespace));
     assert_eq!(lingering_pods(), 1);
+    interfering.join().unwrap();
     streams.assert_intact();
     until_equal(lingering_pods, 0);
 }

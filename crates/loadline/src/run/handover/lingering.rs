@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use loadline_cluster::OwnPod;
 use tokio::io::AsyncReadExt;
 use tokio::net::{UnixDatagram, UnixStream};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::with_socket_path;
@@ -75,13 +76,14 @@ impl Node {
     /// Serves the open connections until they end, or until the timeout or a second signal, since a supervisor always
     /// sends a first one. In a container it then waits for that first signal, or the container would be restarted and
     /// take over again.
-    pub async fn linger(&mut self, mut successor: UnixStream, pod: Option<OwnPod>) {
+    pub async fn linger(&mut self, mut successor: UnixStream, mut pod: Option<OwnPod>) {
         let (pid, connections, seconds) =
             (std::process::id(), self.data_plane.open_connections(), self.linger_timeout.as_secs());
         tracing::info!(pid, connections, "has handed over, and lets its connections finish for at most {seconds} s");
         let (mut deadline, mut signals) = (Instant::now() + self.linger_timeout, 0);
         let warn = |error: &io::Error| tracing::warn!("will not learn when an address leaves this machine: {error}");
         let mut notices = Notices::open(&self.handover.state_path).inspect_err(warn).ok();
+        let mut leaving = JoinSet::new();
         while signals < 2 && self.data_plane.has_connections() && Instant::now() < deadline {
             tokio::select! {
                 () = self.stop_signals.next() => {
@@ -89,12 +91,15 @@ impl Node {
                     if signals == 1 {
                         tracing::info!("lingers on, and a second stop signal would end its connections");
                     }
-                    if let Some(pod) = &pod
-                        && let Err(error) = pod.leave_daemon_set().await
-                    {
-                        tracing::warn!("a rollout would wait for this pod, so its connections get only the stop timeout: {error}");
-                        deadline = deadline.min(Instant::now() + self.stop_timeout);
+                    if let Some(pod) = pod.take() {
+                        leaving.spawn(async move { pod.leave_daemon_set().await });
                     }
+                }
+                Some(Ok(Err(error))) = leaving.join_next() => {
+                    tracing::warn!(
+                        "a rollout would wait for this pod, so its connections get only the stop timeout: {error}"
+                    );
+                    deadline = deadline.min(Instant::now() + self.stop_timeout);
                 }
                 Some(addresses) = async { notices.as_mut()?.next().await } => {
                     self.data_plane.proxy.drop_unreachable_clients(&addresses);
@@ -105,6 +110,13 @@ impl Node {
         drop(notices);
         tracing::info!(cut_connections = self.data_plane.open_connections(), "has stopped lingering");
         self.data_plane.clear();
+        if signals == 1 {
+            // A pod that has half left is no longer watched by its DaemonSet, which must still be made to count again.
+            tokio::select! {
+                _ = leaving.join_next() => {}
+                () = self.stop_signals.next() => {}
+            }
+        }
         if signals == 0 && self.admin.instance.is_some() {
             tokio::select! {
                 () = self.stop_signals.next() => {}
