@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::{Cluster, FIELD_MANAGER, RequestError, request};
 
 const NOBODY: &str = "00000000-0000-0000-0000-000000000000";
-/// A pod that fails to leave cuts its connections, so it outwaits a slow webhook or a restart of the API server.
+/// A pod that fails to leave cuts its connections, so it waits out a slow webhook or a restart of the API server.
 const RETRY_FOR: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 

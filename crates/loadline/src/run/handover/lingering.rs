@@ -111,7 +111,7 @@ impl Node {
         tracing::info!(cut_connections = self.data_plane.open_connections(), "has stopped lingering");
         self.data_plane.clear();
         if signals == 1 {
-            // A pod that has half left is no longer watched by its DaemonSet, which must still be made to count again.
+            // If the process ended between the two writes of leaving, the DaemonSet might not count its pods again.
             tokio::select! {
                 _ = leaving.join_next() => {}
                 () = self.stop_signals.next() => {}
