@@ -1,7 +1,7 @@
 // A flow's entries: making them, following TCP's state in them, and removing them.
 #pragma once
 
-#include "packet.h"
+#include "former.h"
 
 #define EEXIST 17
 // Source ports to try for one flow.
@@ -216,7 +216,7 @@ VERIFIED_ALONE int add_reply(struct __sk_buff *skb)
     struct tuple key;
     reverse(&key, &flow->to);
     // Replies that come to this machine's own address must be no socket's.
-    if (key.hook == INGRESS && socket_state(skb, &key))
+    if (find_former(&key) || (key.hook == INGRESS && socket_state(skb, &key)))
         return TAKEN;
     long error = bpf_map_update_elem(&flows, &key, reply, BPF_NOEXIST);
     if (error == -EEXIST && evict_if_closed(&key, flow->seen))

@@ -18,7 +18,7 @@ int loadline_in(struct __sk_buff *skb)
     int verdict = try_bypass(skb, &packet);
     if (verdict != NEXT)
         return verdict;
-    struct flow *flow = bpf_map_lookup_elem(&flows, &packet.tuple);
+    struct flow *flow = find_flow(&packet);
     __u32 declined = 0;
     if (flow) {
         if (!is_outdated(flow, &packet))
@@ -52,7 +52,7 @@ static __always_inline int leave(struct __sk_buff *skb, __u16 network)
     struct packet packet = {.tuple.hook = EGRESS, .network = network};
     if (!parse(skb, &packet))
         return NEXT;
-    struct flow *flow = bpf_map_lookup_elem(&flows, &packet.tuple);
+    struct flow *flow = find_flow(&packet);
     if (packet.is_prohibition)
         note_rejection(&packet, flow);
     if (!flow) {
@@ -103,6 +103,8 @@ int loadline_guest(struct __sk_buff *skb)
         return DROP;
     if (!find_listener(&packet.tuple))
         return DROP;
+    if (former_flow_size)
+        adopt(&packet);
     __u16 mss = bpf_ntohs(introduction.mss);
     if (!introduction.member && mss & (IS_IT_YOURS | NOT_MINE)) {
         int verdict =

@@ -301,6 +301,8 @@ MAP(flows, BPF_MAP_TYPE_HASH, struct tuple, struct flow, 1, BPF_F_NO_PREALLOC);
 MAP(counters, BPF_MAP_TYPE_HASH, struct member_key, struct counters, 1, BPF_F_NO_PREALLOC);
 MAP(traffic, BPF_MAP_TYPE_PERCPU_HASH, __u64, struct traffic, 1, BPF_F_NO_PREALLOC);
 MAP(affinity, BPF_MAP_TYPE_LRU_HASH, struct client_key, struct client, 1, 0);
+// The loader puts the last process's `flows` here, if that has another layout. Its values may have any size.
+MAP(former_flows, BPF_MAP_TYPE_HASH, struct tuple, struct flow, 1, BPF_F_NO_PREALLOC);
 
 MAP(ports, BPF_MAP_TYPE_LPM_TRIE, struct port_key, struct port, 1 << 20, BPF_F_NO_PREALLOC);
 MAP(listeners, BPF_MAP_TYPE_HASH, __u64, struct listener, 1 << 15, BPF_F_NO_PREALLOC);

@@ -104,8 +104,9 @@ impl Hooks {
         }
 
         let mut missing: Vec<_> = wanted.into_iter().filter(|(hook, _)| !self.current.contains(hook)).collect();
-        // Egress comes first, so that no flow starts before its replies can be translated.
-        missing.sort_by_key(|(hook, _)| hook.is_ingress);
+        // Egress comes first, so that no flow starts before its replies can be translated. The tunnel comes last, since
+        // its packets arrive again on the uplink, whose program must find their flows.
+        missing.sort_by_key(|(hook, (_, name))| (hook.is_ingress, *name == GUEST));
         let mut outcome = Ok(());
         for (hook, (link, name)) in missing {
             let program: &mut SchedClassifier = program(ebpf, name)?;

@@ -23,6 +23,8 @@ pub const GUARD: &str = "loadline_guard";
 pub const EXPIRE: &str = "loadline_expire";
 pub const ALLOW: &str = "loadline_allow";
 
+pub const FLOWS: &str = "flows";
+
 /// `bpf/bypass.h` has the same number.
 const BYPASS_BITS: u32 = 12;
 
@@ -44,7 +46,7 @@ pub struct Tables {
     pub proxied_flows: Table<Tuple, u8>,
 }
 
-/// A pinned map whose shape differs from this release's, with its name.
+/// A pinned map whose shape differs from this process's, with its name.
 pub struct OutdatedMap(pub &'static str, pub RawTable);
 
 /// The maps that outlive a process.
@@ -53,7 +55,7 @@ fn lasting(flows: u32) -> [(&'static str, Shape); 4] {
         Shape { key_size: size_of::<K>(), value_size: size_of::<V>(), entries }
     }
     [
-        ("flows", shape::<Tuple, Flow>(2 * flows)),
+        (FLOWS, shape::<Tuple, Flow>(2 * flows)),
         // The size leaves room for draining members.
         ("counters", shape::<MemberKey, Counters>(1 << 18)),
         ("traffic", shape::<u64, Traffic>(1 << 16)),
@@ -75,9 +77,27 @@ pub fn load(pins: Option<&Pins>, flows: u32) -> io::Result<(Ebpf, Vec<OutdatedMa
             Some(_) | None => drop(loader.map_pin_path(name, pins.map(name))),
         }
     }
+    let former_flows = outdated_maps.iter().find(|map| map.0 == FLOWS);
+    let former_flow_size = former_flows.map(|OutdatedMap(_, old)| old.shape.value_size as u32);
+    if let Some((pins, size)) = pins.zip(former_flow_size.as_ref()) {
+        loader.map_pin_path("former_flows", pins.map(FLOWS)).override_global("former_flow_size", size, true);
+    }
     let mut ebpf = loader.load(aya::include_bytes_aligned!("../bpf/loadline.o")).map_err(failed("make its maps"))?;
     program::<SkLookup>(&mut ebpf, GUARD)?.load().map_err(failed(format!("load {GUARD}")))?;
     Ok((ebpf, outdated_maps))
+}
+
+/// The maps that another process has pinned in the place of this one's.
+pub fn replacements(ebpf: &Ebpf, pins: &Pins) -> io::Result<Vec<OutdatedMap>> {
+    let id = |map: &MapData| map.info().map(|info| info.id()).map_err(io::Error::other);
+    let mut found = Vec::new();
+    for (name, _) in lasting(0) {
+        let Ok(pinned) = MapData::from_pin(pins.map(name)) else { continue };
+        if id(&pinned)? != id(map(ebpf, name)?)? {
+            found.push(OutdatedMap(name, RawTable::new(&pinned)?));
+        }
+    }
+    Ok(found)
 }
 
 /// Loads the forwarding programs. The verifier may take many seconds to check them.

@@ -110,6 +110,10 @@ impl RawTable {
         })?;
         Ok(lost)
     }
+
+    pub fn clear(&self) -> io::Result<()> {
+        self.scan(|keys, _| keys.chunks(self.shape.key_size).for_each(|key| _ = self.call(DELETE, key, &mut [], 0)))
+    }
 }
 
 pub trait Plain: FromBytes + IntoBytes + Immutable + Copy + Eq + Hash {}

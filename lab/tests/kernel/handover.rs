@@ -58,6 +58,15 @@ fn five_thousand_services_and_as_many_connections_are_handed_over_within_twenty_
 
 #[test]
 fn the_old_process_takes_its_kernel_path_back_from_a_successor_that_dies() {
+    outlive_a_successor(false);
+}
+
+#[test]
+fn the_old_process_takes_its_flows_back_from_a_successor_with_another_table() {
+    outlive_a_successor(true);
+}
+
+fn outlive_a_successor(has_own_table: bool) {
     let mut rig = Rig::alone();
     let _pods = ["pod1", "beside1"].map(|pod| rig.backend(pod));
     let service = |member| Rig::service("web", Family::V4, 1).key("probe", "none").members(&[member]);
@@ -65,7 +74,9 @@ fn the_old_process_takes_its_kernel_path_back_from_a_successor_that_dies() {
     let mut kept = connect(web).unwrap();
     ask(&mut kept).unwrap();
     let old = rig.processes.remove("m1").unwrap();
-    rig.launch("m1", &["env"], &["--take-over", "--forwarding=kernel"]);
+    let mut flags = vec!["--take-over", "--forwarding=kernel"];
+    flags.extend(has_own_table.then_some("--kernel-flows=50000"));
+    rig.launch("m1", &["env"], &flags);
     let (successor, start) = (&rig.processes["m1"], Instant::now());
     while !successor.log().contains("has taken over") {
         assert!(start.elapsed().as_secs() < 60, "{}", successor.log());
@@ -74,12 +85,24 @@ fn the_old_process_takes_its_kernel_path_back_from_a_successor_that_dies() {
     // The frozen process can't make the handover final, while the successor attaches its programs.
     old.signal(Signal::STOP);
     until_equal(|| rig.status("m1", "")["ready"].clone(), true);
+    let mut through_successor = connect(web).unwrap();
+    ask(&mut through_successor).unwrap();
     rig.processes.insert("m1", old);
     rig.processes["m1"].signal(Signal::CONT);
+    if has_own_table {
+        // A flow that begins while the tables are swapped back can be lost, as docs/upgrading.md says.
+        until("the old one's return", || rig.processes["m1"].log(), |log| log.contains("this one goes on"));
+    }
 
     rig.apply(&service(SocketAddr::new(Family::V4.ip(19, 1, 3), Family::V4.pod(1).port())));
     until_equal(|| who(web).unwrap(), "beside1");
-    assert_eq!(ask(&mut kept).unwrap(), "pod1");
+    let mut streams = [kept, through_successor, connect(web).unwrap()];
+    let mut members = || streams.each_mut().map(|stream| ask(stream).unwrap());
+    assert_eq!(members(), ["pod1", "pod1", "beside1"]);
+
+    // The next process finds the flows only if the old one's table is the pinned one.
+    rig.start("m1", &["--forwarding=kernel"]);
+    assert_eq!(members(), ["pod1", "pod1", "beside1"]);
 }
 
 #[test]

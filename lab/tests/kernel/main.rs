@@ -18,5 +18,6 @@ mod operating;
 mod packets;
 mod path_tests;
 mod refusals;
+mod resizing;
 mod scenarios;
 mod totals;

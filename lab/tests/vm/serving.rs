@@ -45,6 +45,9 @@ fn both_ways_carry_tcp_and_udp_in_both_families_through_restarts_and_no_other_po
     all_hold();
     rig.replace("m2", FLAGS);
     all_hold();
+    // With a table of another size, the verifier meets the code that reads the former one.
+    rig.replace("m2", &[FLAGS, &["--kernel-flows=50000"]].concat());
+    all_hold();
     assert_eq!(rig.status("m1", "")["problems"], Value::Array(Vec::new()));
 
     let (rules, web) = (Rules::add(&rig, "m2"), "198.18.9.1:8080".parse().unwrap());

@@ -15,7 +15,7 @@ use super::Kernel;
 use crate::bypass::Bypasses;
 use crate::failure::explain;
 use crate::layout::MemberKey;
-use crate::loader::{self, ALLOW, EXPIRE, OutdatedMap};
+use crate::loader::{self, ALLOW, EXPIRE, FLOWS, OutdatedMap};
 use crate::sweeper;
 use crate::table::RawTable;
 
@@ -74,13 +74,17 @@ impl Kernel {
         self.shared.is_paused.store(true, Relaxed);
     }
 
-    /// Attaches the programs again, since the other process may have put its own in their place.
+    /// Attaches the programs again, since the other process may have put its own in their place, and its own maps.
     pub fn reclaim(&mut self) -> io::Result<()> {
         self.shared.is_paused.store(false, Relaxed);
         let Some(ebpf) = &mut self.ebpf else { return Ok(()) };
         self.hooks.forget_forwarders();
         self.hooks.attach_guard(ebpf, &self.pins)?;
-        if matches!(self.stage, Stage::Serving) { self.attach_forwarders() } else { Ok(()) }
+        if !matches!(self.stage, Stage::Serving) {
+            return Ok(());
+        }
+        let replacements = loader::replacements(ebpf, &self.pins)?;
+        self.attach_with_copies(&replacements)?
     }
 
     pub(super) fn programs(ebpf: &mut Option<Ebpf>) -> io::Result<&mut Ebpf> {
@@ -89,25 +93,38 @@ impl Kernel {
 
     pub(super) fn take_over(&mut self) -> io::Result<()> {
         self.stage = Stage::Serving;
-        let mut moves = Vec::new();
-        for OutdatedMap(name, old) in std::mem::take(&mut self.outdated_maps) {
-            let map = loader::map(Self::programs(&mut self.ebpf)?, name)?;
-            let new = RawTable::new(map)?;
-            new.copy_from(&old, true)?;
-            self.pins.replace(&self.pins.map(name), |path| map.pin(path).map_err(explain))?;
-            moves.push((name, old, new));
-        }
-        let attached = self.attach_forwarders();
-        for (name, old, new) in moves {
-            // Copy again, for the flows that began during the first copy.
-            let lost = new.copy_from(&old, false)?;
-            tracing::info!("moved the kernel's map of {name} to a new layout, and lost {lost} entries");
+        let (former_flows, others): (Vec<_>, _) =
+            std::mem::take(&mut self.outdated_maps).into_iter().partition(|map| map.0 == FLOWS);
+        let attached = self.attach_with_copies(&others)?;
+        // Until its copy is made, the programs find a flow in the former table: see `bpf/former.h`.
+        for former in &former_flows {
+            self.finish_move(former)?;
+            // The programs keep that table, and must not bring a flow back from it once the flow has ended.
+            former.1.clear()?;
         }
         self.drop_foreign_counters()?;
         let (expire, allow) = (self.handle_on(EXPIRE)?, self.handle_on(ALLOW)?);
-        let flows = loader::table(Self::programs(&mut self.ebpf)?, "flows")?;
+        let flows = loader::table(Self::programs(&mut self.ebpf)?, FLOWS)?;
         sweeper::start(flows, expire, Bypasses::new(allow, self.network.allows_bypass()), &self.shared)?;
         attached.inspect(|()| self.start_path_tester())
+    }
+
+    /// Attaches the programs, with the entries of these maps in their own. The inner result is that of attaching.
+    fn attach_with_copies(&mut self, maps: &[OutdatedMap]) -> io::Result<io::Result<()>> {
+        for OutdatedMap(name, old) in maps {
+            RawTable::new(loader::map(Self::programs(&mut self.ebpf)?, name)?)?.copy_from(old, true)?;
+        }
+        let attached = self.attach_forwarders();
+        maps.iter().try_for_each(|map| self.finish_move(map)).map(|()| attached)
+    }
+
+    /// Copies the entries that this process's map still lacks, and pins it in the other's place.
+    fn finish_move(&mut self, OutdatedMap(name, old): &OutdatedMap) -> io::Result<()> {
+        let map = loader::map(Self::programs(&mut self.ebpf)?, name)?;
+        let lost = RawTable::new(map)?.copy_from(old, false)?;
+        self.pins.replace(&self.pins.map(name), |path| map.pin(path).map_err(explain))?;
+        tracing::info!("moved the kernel's map of {name} to a new layout, and lost {lost} entries");
+        Ok(())
     }
 
     /// The sweeper's thread needs handles of its own, and aya makes one only from a pin.
