@@ -24,6 +24,8 @@ pub const EXPIRE: &str = "loadline_expire";
 pub const ALLOW: &str = "loadline_allow";
 
 pub const FLOWS: &str = "flows";
+/// A flow has an entry for each direction.
+const ENTRIES_A_FLOW: u32 = 2;
 
 /// `bpf/bypass.h` has the same number.
 const BYPASS_BITS: u32 = 12;
@@ -49,13 +51,33 @@ pub struct Tables {
 /// A pinned map whose shape differs from this process's, with its name.
 pub struct OutdatedMap(pub &'static str, pub RawTable);
 
+/// How many flows to make room for. The last process's table shrinks only if it would then be at most half full, since
+/// flows go on beginning until they are moved, and one that doesn't fit is cut.
+pub fn room_for_flows(pins: &Pins, wanted: u32) -> io::Result<u32> {
+    let Ok(pinned) = MapData::from_pin(pins.map(FLOWS)) else { return Ok(wanted) };
+    let table = RawTable::new(&pinned)?;
+    let present = table.shape.entries / ENTRIES_A_FLOW;
+    if present <= wanted {
+        return Ok(wanted);
+    }
+    let taken = table.count()?.div_ceil(ENTRIES_A_FLOW as usize);
+    if 2 * taken <= wanted as usize {
+        return Ok(wanted);
+    }
+    tracing::warn!(
+        "the kernel keeps room for {present} flows, since {taken} would fill more than half of \
+         --kernel-flows={wanted}; raise that, or restart when there are fewer"
+    );
+    Ok(present)
+}
+
 /// The maps that outlive a process.
 fn lasting(flows: u32) -> [(&'static str, Shape); 4] {
     fn shape<K, V>(entries: u32) -> Shape {
         Shape { key_size: size_of::<K>(), value_size: size_of::<V>(), entries }
     }
     [
-        (FLOWS, shape::<Tuple, Flow>(2 * flows)),
+        (FLOWS, shape::<Tuple, Flow>(ENTRIES_A_FLOW * flows)),
         // The size leaves room for draining members.
         ("counters", shape::<MemberKey, Counters>(1 << 18)),
         ("traffic", shape::<u64, Traffic>(1 << 16)),

@@ -111,6 +111,11 @@ impl RawTable {
         Ok(lost)
     }
 
+    pub fn count(&self) -> io::Result<usize> {
+        let mut count = 0;
+        self.scan(|keys, _| count += keys.len() / self.shape.key_size).map(|()| count)
+    }
+
     pub fn clear(&self) -> io::Result<()> {
         self.scan(|keys, _| keys.chunks(self.shape.key_size).for_each(|key| _ = self.call(DELETE, key, &mut [], 0)))
     }

@@ -1,4 +1,4 @@
-//! A new process whose table of flows has another size, while clients connect.
+//! A new process whose table of flows has another size.
 
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
@@ -7,7 +7,7 @@ use std::time::Duration;
 use loadline_lab::client::{UdpClient, ask, connect};
 use loadline_lab::load::Load;
 use loadline_lab::rig::{Family, Rig};
-use loadline_lab::wait::until;
+use loadline_lab::wait::{until, until_equal};
 
 const V4: Family = Family::V4;
 
@@ -53,4 +53,23 @@ fn flows_that_begin_while_a_large_table_is_moved_keep_their_members() {
         until("the idle flows", || flows(&rig, machine), |count| *count > 10_000);
     }
     loads.into_iter().flatten().for_each(Load::assert_no_failure);
+}
+
+#[test]
+fn a_table_keeps_its_size_until_its_flows_would_fill_at_most_half_of_the_smaller_one() {
+    let mut rig = Rig::build(false);
+    rig.start("m1", &["--kernel-flows=1000"]);
+    let _pod = rig.backend("pod2");
+    let web = rig.serve(&Rig::service("web", V4, 1).members(&[V4.pod(2)]), &["nat"]);
+    let mut streams: Vec<_> = (0..100).map(|_| connect(web).unwrap()).collect();
+    for (wanted, room) in [(16, 1000), (199, 1000), (200, 200)] {
+        rig.replace("m1", &[&format!("--kernel-flows={wanted}")]);
+        assert_eq!(rig.status("m1", "")["kernel"]["mostFlows"], room);
+        let warning =
+            format!("keeps room for 1000 flows, since 100 would fill more than half of --kernel-flows={wanted};");
+        assert_eq!(rig.processes["m1"].log().contains(&warning), room != wanted);
+        streams.iter_mut().for_each(|stream| assert_eq!(ask(stream).unwrap(), "pod2"));
+    }
+    drop(streams);
+    until_equal(|| rig.balancer("m1", "web")["listeners"][0]["open"].clone(), 0);
 }

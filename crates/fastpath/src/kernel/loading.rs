@@ -43,7 +43,10 @@ impl Kernel {
         let notices = Notices::open()?;
         let with_flows = options.forwards.then(|| match &pins.fault {
             Some(fault) => Err(io::Error::other(fault.clone())),
-            None => loader::load(Some(&pins), options.flows),
+            None => {
+                options.flows = loader::room_for_flows(&pins, options.flows)?;
+                loader::load(Some(&pins), options.flows)
+            }
         });
         let (loaded, fault) = match with_flows {
             Some(Ok(loaded)) => (Ok(loaded), None),

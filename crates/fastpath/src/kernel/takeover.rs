@@ -123,7 +123,10 @@ impl Kernel {
         let map = loader::map(Self::programs(&mut self.ebpf)?, name)?;
         let lost = RawTable::new(map)?.copy_from(old, false)?;
         self.pins.replace(&self.pins.map(name), |path| map.pin(path).map_err(explain))?;
-        tracing::info!("moved the kernel's map of {name} to a new layout, and lost {lost} entries");
+        match lost {
+            0 => tracing::info!("moved the kernel's map of {name} to a new layout, and lost 0 entries"),
+            _ => tracing::error!("the kernel's new map of {name} had no room for {lost} entries, which are lost"),
+        }
         Ok(())
     }
 
