@@ -132,8 +132,9 @@ cmd_suite() {
     local tests kernel logs guest guests=() status=0
     cmd_install
     cd "$LAB/.."
+    # To open /dev/stderr would empty the file that it is redirected to.
     tests=$(cargo test --locked --workspace --features loadline-lab/cluster --test vm --no-run 2>&1 |
-        tee /dev/stderr | sed -n 's/.*Executable .*(\(.*\))$/\1/p')
+        tee >(cat >&2) | sed -n 's/.*Executable .*(\(.*\))$/\1/p')
     logs=$(mktemp -d)
     # A guest keeps one core busy, so they run side by side.
     for kernel in ${KERNELS:-6.1 6.12}; do
