@@ -118,6 +118,40 @@ fn connections_on_every_way_survive_a_cordon_an_upgrade_of_the_former_holder_and
     [on_m1, on_m2].into_iter().for_each(Streams::assert_intact);
 }
 
+/// The client hears of the move back later than m2 does, as when an announcement is lost.
+#[test]
+fn connections_survive_the_move_back_while_their_client_still_sends_to_the_last_holder() {
+    let rig = rig(&[]);
+    let _backends = HOSTS.map(|host| rig.backend(host));
+    let services = [(100, Family::V4), (105, Family::V6)]
+        .map(|(first, family)| serve_each_way(&rig, first, family, MEMBER_PORT, &[("probe", "none")]))
+        .concat();
+    let all = addresses(&services);
+    let mut clients: Vec<_> = all.iter().map(|to| (connect(*to).unwrap(), UdpClient::new(*to))).collect();
+    let mut answers = || -> Vec<_> {
+        let exchange = |(stream, flow): &mut (TcpStream, UdpClient)| {
+            (ask(stream).map_err(|error| error.kind()), flow.seen_port().map_err(|error| error.kind()))
+        };
+        clients.iter_mut().map(exchange).collect()
+    };
+    let first = answers();
+    assert!(first.iter().all(|(tcp, udp)| tcp.is_ok() && udp.is_ok()), "{first:?}");
+
+    cordon(&rig, "m1");
+    await_holder(&rig, "m2", &all);
+    let link: serde_json::Value = serde_json::from_str(&rig.on("m2", "ip -json link show eth0")).unwrap();
+    let mac = link[0]["address"].as_str().unwrap();
+    for address in &all {
+        rig.on("client", &format!("ip neighbour replace {} dev eth0 lladdr {mac} nud permanent", address.ip()));
+    }
+    cordon(&rig, "m2");
+    await_holder(&rig, "m1", &all);
+    assert_eq!(answers(), first);
+    // This outlasts a tick of m1's node loop, which lists the proxy's UDP flows anew.
+    std::thread::sleep(Duration::from_millis(1100));
+    assert_eq!(answers(), first);
+}
+
 /// So many plans keep the node loop busy until its next tick is due, which then comes before the announcer has acted.
 #[test]
 fn proxied_flows_survive_the_cordon_of_a_machine_with_many_balancers() {

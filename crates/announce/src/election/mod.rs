@@ -45,7 +45,6 @@ const LINK_SETTLING: Duration = Duration::from_secs(2);
 const MAX_PEERS: usize = 1024;
 /// More messages than a successor can have sent before it died. The others ignore a lower number than its last.
 const SEQUENCE_GAP: u64 = 1 << 24;
-pub(crate) const BOTH_PROTOCOLS: &[Protocol] = &[Protocol::Tcp, Protocol::Udp];
 
 /// How well this machine could serve an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +64,8 @@ pub(crate) struct ElectionState {
     held: BTreeSet<IpAddr>,
     #[serde(default)]
     leaving: BTreeSet<(IpAddr, Protocol)>,
+    #[serde(default)]
+    returned: BTreeSet<IpAddr>,
 }
 
 #[derive(Debug, Default)]
@@ -107,6 +108,8 @@ pub(crate) struct Election {
     suspended: BTreeSet<IpAddr>,
     to_yield: BTreeSet<IpAddr>,
     leaving: BTreeSet<(IpAddr, Protocol)>,
+    /// The addresses in `leaving` that this machine serves again, and until when they stay there.
+    returned: BTreeMap<IpAddr, Instant>,
     deletions: Deletions,
     /// Addresses that this machine could hold and nobody does, and since when.
     orphans: BTreeMap<IpAddr, Instant>,
@@ -138,6 +141,7 @@ impl Election {
             suspended: BTreeSet::new(),
             to_yield: BTreeSet::new(),
             leaving: BTreeSet::new(),
+            returned: BTreeMap::new(),
             deletions: Deletions::default(),
             vouched: Vec::new(),
             probe_report: None,
@@ -193,6 +197,7 @@ impl Election {
             sequence: self.sequence,
             held: &self.held | &self.suspended,
             leaving: self.leaving.clone(),
+            returned: self.returned.keys().copied().collect(),
         }
     }
 
@@ -207,6 +212,7 @@ impl Election {
         }
         (self.held, self.leaving) = (state.held, state.leaving);
         (self.awake_since, self.last_poll) = (self.started, now);
+        state.returned.into_iter().for_each(|ip| self.serve_again(ip));
         self.peers.values_mut().for_each(|peer| peer.due = now + self.dead_after);
         self.output.to_announce.extend(&self.held);
         self.output.changed = true;
@@ -350,7 +356,7 @@ impl Election {
 
     fn take(&mut self, ip: IpAddr) {
         if self.is_willing(ip) {
-            self.stop_keeping(ip, BOTH_PROTOCOLS);
+            self.serve_again(ip);
         }
         self.held.insert(ip);
         self.untold.insert(ip);
@@ -404,6 +410,7 @@ impl Election {
             self.output.changed = true;
         }
         self.resume_addresses(now);
+        self.end_graces(now);
         if self.output.changed {
             self.review(now);
         }

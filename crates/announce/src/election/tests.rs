@@ -273,3 +273,44 @@ fn a_report_and_vouched_pods_reach_every_machine_in_datagrams_that_fit() {
     assert_eq!(network.machines[5].vouched_by_all().len(), 300);
     assert!(network.sent.iter().all(|(_, _, datagram)| datagram.len() <= 1232 - 230));
 }
+
+impl Network {
+    /// Returns the machine that held the only address, gave it up, and has just taken it back.
+    fn move_and_move_back(&mut self) -> usize {
+        let (ip, first) = (self.addresses[0], self.holders()[0]);
+        for (from, to) in [(first, 1 - first), (1 - first, first)] {
+            self.machines[to].set_fitness(ip, Some(Fitness::Whole));
+            self.machines[from].leave(ip);
+            self.machines[from].set_fitness(ip, Some(Fitness::Reluctant));
+            self.run(500);
+            assert_eq!(self.holders(), [to]);
+        }
+        first
+    }
+}
+
+#[test]
+fn a_machine_that_takes_an_address_back_stays_a_leaver_for_a_while_even_across_an_upgrade() {
+    for is_upgraded in [false, true] {
+        let mut network = Network::settled(2, 1);
+        let first = network.move_and_move_back();
+        if is_upgraded {
+            let state = network.machines[first].state(network.now);
+            network.start(first, b"secret");
+            network.machines[first].take_over(state, network.now);
+        }
+        network.run(4000);
+        assert_eq!(network.machines[1 - first].leavers().len(), 1);
+        network.run(1100);
+        assert_eq!((network.machines[1 - first].leavers(), network.holders()), (vec![], vec![first]));
+    }
+}
+
+#[test]
+fn a_machine_that_leaves_again_soon_after_its_return_keeps_its_connections() {
+    let mut network = Network::settled(2, 1);
+    let (ip, first) = (network.addresses[0], network.move_and_move_back());
+    network.machines[first].leave(ip);
+    network.run(10_000);
+    assert_eq!(network.machines[1 - first].leavers().len(), 1);
+}

@@ -8,7 +8,7 @@ use loadline_model::{AddressPlan, Announce, Serving};
 use super::{Role, Task, should_announce};
 use crate::announcer::{AddressState, Listening, Offer};
 use crate::bgp::CarryError;
-use crate::election::{BOTH_PROTOCOLS, Fitness};
+use crate::election::Fitness;
 use crate::interfaces::InterfaceError;
 use crate::layer2::Link;
 
@@ -79,7 +79,7 @@ impl Task {
         let is_willing = fitness.is_some_and(|fitness| fitness != Fitness::Reluctant);
         let is_routable = self.addresses.get(&ip).is_some_and(|address| address.is_routable);
         if is_willing && (is_routable || self.election.holds(ip)) {
-            self.election.stop_keeping(ip, BOTH_PROTOCOLS);
+            self.election.serve_again(ip);
         } else if self.election.holds(ip) || (self.announced.contains(&ip) && self.election.is_willing(ip)) {
             self.election.leave(ip);
         }
@@ -128,7 +128,7 @@ impl Task {
 
     pub(super) async fn forget(&mut self, ip: IpAddr) {
         self.election.set_fitness(ip, None);
-        self.election.stop_keeping(ip, BOTH_PROTOCOLS);
+        self.election.keep_nothing(ip);
         let _ = self.responder.set_link(ip, None);
         if self.addresses.remove(&ip).is_some_and(|address| address.route.is_some())
             && let Err(error) = self.routes.remove(ip).await
