@@ -22,7 +22,8 @@ impl Election {
         self.change_leaving(|leaving| leaving.insert((ip, Protocol::Tcp)) | leaving.insert((ip, Protocol::Udp)));
     }
 
-    /// Until clients and routers hear of this they send to the last holder, which must go on passing their packets.
+    /// Call this when the address is taken back. The machine stays its leaver for [`RETURN_GRACE`], since clients and
+    /// routers still send to the last holder, which must go on passing their packets.
     pub fn serve_again(&mut self, ip: IpAddr) {
         if BOTH_PROTOCOLS.iter().any(|protocol| self.leaving.contains(&(ip, *protocol))) {
             self.returned.entry(ip).or_insert(self.last_poll + RETURN_GRACE);
